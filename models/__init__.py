@@ -1,0 +1,1 @@
+"""The store: tables, migrations, named queries and settings."""

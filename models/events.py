@@ -1,0 +1,70 @@
+"""Reading recorded events back, and storing imported ones."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, LiteralString, NamedTuple
+from uuid import UUID
+
+from psycopg.rows import dict_row
+
+from nightschool.formats import events
+from nightschool.formats.state import STATE_DIM
+from nightschool.models.store import Store, lock
+
+_WHERE = "WHERE (%(project)s::text IS NULL OR project = %(project)s) AND (%(agent)s::text IS NULL OR agent = %(agent)s)"
+EXPORTS: dict[str, LiteralString] = {
+    "transitions": f"""SELECT project, agent, task, at, action, ok, previous, states
+                       FROM nightschool.transitions {_WHERE} ORDER BY project, agent, at, id""",
+    "outcomes": f"SELECT * FROM nightschool.attempts {_WHERE} ORDER BY project, started_at, task, attempt",
+    "failures": f"""SELECT project, agent, task, at, tool, error_type, message
+                    FROM nightschool.failures {_WHERE} ORDER BY project, at, id""",
+    "rankings": f"SELECT project, agent, task, at, scores FROM nightschool.rankings {_WHERE} ORDER BY project, at, id",
+}
+
+
+class Imported(NamedTuple):
+    """The events made from one record of a file, and the digest by which that record is known."""
+
+    agent: str
+    digest: UUID
+    events: list[bytes]
+
+
+def export(store: Store, what: str, project: str | None, agent: str | None) -> Iterator[dict[str, Any]]:
+    """Stream one kind of event from a single snapshot."""
+    with store.transaction(), store.cursor("export", row_factory=dict_row, binary=True) as cursor:
+        cursor.itersize = 5_000
+        for row in cursor.execute(EXPORTS[what], {"project": project, "agent": agent}):
+            if "states" in row:
+                states = events.STATES.unpack(row.pop("states"))
+                row["state_before"], row["state_after"] = states[:STATE_DIM], states[STATE_DIM:]
+            yield row
+
+
+def store_imported(store: Store, project: str, records: Sequence[Imported]) -> list[Imported]:
+    """Store the records not seen before, and only the transitions of those seen before a reset. Return what was stored."""
+    with store.transaction():
+        lock(store, "import", project)
+        claimed = store.execute(
+            """WITH batch AS (SELECT * FROM unnest(%(agents)s::text[], %(digests)s::uuid[]) AS b (agent, digest)),
+               restored AS (
+                   UPDATE nightschool.imports i SET was_reset = false FROM batch b
+                   WHERE (i.project, i.agent, i.digest) = (%(project)s, b.agent, b.digest) AND was_reset
+                   RETURNING i.digest
+               ), added AS (
+                   INSERT INTO nightschool.imports (project, agent, digest) SELECT %(project)s, agent, digest FROM batch
+                   ON CONFLICT DO NOTHING RETURNING digest
+               )
+               SELECT digest, true AS new FROM added UNION ALL SELECT digest, false FROM restored""",
+            {"project": project, "agents": [r.agent for r in records], "digests": [r.digest for r in records]},
+        )
+        is_new = dict(claimed.fetchall())
+        stored = [
+            record
+            if is_new[record.digest]
+            else record._replace(events=list(filter(events.is_transition, record.events)))
+            for record in records
+            if record.digest in is_new
+        ]
+        batch = events.bundle(event for record in stored for event in record.events)
+        store.execute("SELECT nightschool.ingest_events(%s, %s, %b)", (project, *batch))
+    return stored

@@ -1,0 +1,1 @@
+"""Alembic migrations. Each revision runs the SQL file of the same name."""

@@ -1,0 +1,300 @@
+-- Events ------------------------------------------------------------------------------------------------------------
+
+CREATE TABLE nightschool.agents (
+    project text NOT NULL,
+    agent text NOT NULL,
+    seen bigint NOT NULL DEFAULT 0,
+    imported_goal jsonb,
+    PRIMARY KEY (project, agent)
+);
+
+-- The key is the only index, because each further one slows shipping. Bytewise collation halves its cost.
+CREATE TABLE nightschool.transitions (
+    at timestamptz NOT NULL,
+    id bigint GENERATED ALWAYS AS IDENTITY,
+    ok boolean NOT NULL,
+    project text COLLATE "C" NOT NULL,
+    agent text COLLATE "C" NOT NULL,
+    task text,
+    action text NOT NULL,
+    previous text,
+    states bytea NOT NULL CHECK (length(states) = 128),
+    PRIMARY KEY (project, agent, at, id)
+);
+
+CREATE TABLE nightschool.turns (
+    project text NOT NULL,
+    id uuid NOT NULL,
+    task text NOT NULL,
+    agent text NOT NULL,
+    task_type text,
+    approach text,
+    resume boolean NOT NULL,
+    at timestamptz NOT NULL,
+    PRIMARY KEY (project, id)
+);
+CREATE INDEX turns_by_task ON nightschool.turns (project, task, at);
+
+-- No foreign key to turns: an outcome may arrive before its task.
+CREATE TABLE nightschool.outcomes (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    project text NOT NULL,
+    task text NOT NULL,
+    turn uuid,
+    at timestamptz NOT NULL,
+    success boolean,
+    quality double precision,
+    expectation_match double precision,
+    used text[] NOT NULL
+);
+CREATE INDEX outcomes_by_task ON nightschool.outcomes (project, task, at);
+
+CREATE TABLE nightschool.failures (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    project text NOT NULL,
+    agent text NOT NULL,
+    task text,
+    turn uuid,
+    tool text,
+    error_type text,
+    message text,
+    at timestamptz NOT NULL
+);
+
+CREATE TABLE nightschool.rankings (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    project text NOT NULL,
+    agent text NOT NULL,
+    task text NOT NULL,
+    scores jsonb NOT NULL,
+    at timestamptz NOT NULL
+);
+
+CREATE TABLE nightschool.spool_marks (
+    project text NOT NULL,
+    segment text NOT NULL,
+    shipped bigint NOT NULL DEFAULT 0,
+    dropped jsonb NOT NULL DEFAULT '{}',
+    dropped_at timestamptz,
+    PRIMARY KEY (project, segment)
+);
+
+CREATE TABLE nightschool.recorders (
+    project text NOT NULL,
+    id uuid NOT NULL,
+    process text NOT NULL,
+    backlog bigint NOT NULL,
+    dropped jsonb NOT NULL,
+    dropped_at timestamptz,
+    advice jsonb NOT NULL,
+    at timestamptz NOT NULL,
+    PRIMARY KEY (project, id)
+);
+
+CREATE TABLE nightschool.imports (
+    project text NOT NULL,
+    agent text NOT NULL,
+    digest uuid NOT NULL,
+    was_reset boolean NOT NULL DEFAULT false,
+    PRIMARY KEY (project, agent, digest)
+);
+
+-- A turn begins a new attempt unless it resumes one that no earlier turn has finished.
+CREATE VIEW nightschool.numbered_turns AS
+SELECT project, id, task, agent, task_type, approach, at,
+       count(*) FILTER (WHERE NOT resume OR follows_end) OVER (PARTITION BY project, task ORDER BY at, id) AS attempt
+FROM (
+    SELECT t.*, lag(EXISTS (SELECT FROM nightschool.outcomes o WHERE (o.project, o.task, o.turn) = (t.project, t.task, t.id)),
+                    1, true) OVER (PARTITION BY project, task ORDER BY at, id) AS follows_end
+    FROM nightschool.turns t
+) t;
+
+-- Each attempt with the outcome that stands. An outcome with no turn belongs to the attempt that was under way at its
+-- time, or else the first. One whose task has not arrived shows as attempt 1 with no agent.
+CREATE VIEW nightschool.attempts AS
+WITH entries AS (
+    SELECT project, task, id AS turn, attempt, agent, task_type, approach, at,
+           NULL::bigint AS outcome, NULL::boolean AS success, NULL::float8 AS quality, NULL::float8 AS expectation_match
+    FROM nightschool.numbered_turns
+    UNION ALL
+    SELECT project, task, turn, NULL, NULL, NULL, NULL, at, id, success, quality, expectation_match
+    FROM nightschool.outcomes
+), placed AS (
+    SELECT *, coalesce(max(attempt) OVER (PARTITION BY project, task, turn),
+                       max(attempt) OVER (PARTITION BY project, task ORDER BY at), 1) AS number
+    FROM entries
+)
+SELECT project, task, number AS attempt,
+       (array_agg(agent ORDER BY at) FILTER (WHERE agent IS NOT NULL))[1] AS agent,
+       (array_agg(task_type ORDER BY at) FILTER (WHERE task_type IS NOT NULL))[1] AS task_type,
+       (array_agg(approach ORDER BY at) FILTER (WHERE approach IS NOT NULL))[1] AS approach,
+       count(*) FILTER (WHERE outcome IS NULL) AS turns,
+       min(at) FILTER (WHERE outcome IS NULL) AS started_at,
+       (array_agg(success ORDER BY at DESC, outcome DESC) FILTER (WHERE success IS NOT NULL))[1] AS success,
+       (array_agg(quality ORDER BY at DESC, outcome DESC) FILTER (WHERE outcome IS NOT NULL))[1] AS quality,
+       (array_agg(expectation_match ORDER BY at DESC, outcome DESC) FILTER (WHERE outcome IS NOT NULL))[1]
+           AS expectation_match,
+       max(at) FILTER (WHERE outcome IS NOT NULL) AS outcome_at
+FROM placed
+GROUP BY project, task, number;
+
+-- Advice ------------------------------------------------------------------------------------------------------------
+
+CREATE TABLE nightschool.advice (
+    project text NOT NULL,
+    kind text NOT NULL,
+    name text NOT NULL,
+    version integer NOT NULL,
+    tag uuid NOT NULL DEFAULT gen_random_uuid(),
+    body json NOT NULL,
+    evidence jsonb NOT NULL,
+    run uuid,
+    at timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (project, kind, name, version),
+    -- A retried task finds what its run has already published.
+    CONSTRAINT advice_once_per_run UNIQUE (project, kind, name, run)
+);
+
+CREATE FUNCTION nightschool.refuse_change() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE EXCEPTION 'rows of % cannot be changed; add a new one', TG_TABLE_NAME;
+END $$;
+CREATE TRIGGER immutable BEFORE UPDATE ON nightschool.advice FOR EACH ROW EXECUTE FUNCTION nightschool.refuse_change();
+
+-- The version that agents get. It is null after the first version has been rolled back.
+CREATE TABLE nightschool.serving (
+    project text NOT NULL,
+    kind text NOT NULL,
+    name text NOT NULL,
+    version integer,
+    held boolean NOT NULL DEFAULT false,
+    PRIMARY KEY (project, kind, name),
+    FOREIGN KEY (project, kind, name, version) REFERENCES nightschool.advice
+);
+
+-- Operations --------------------------------------------------------------------------------------------------------
+
+CREATE TABLE nightschool.audit (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    project text NOT NULL,
+    action text NOT NULL,
+    subject text NOT NULL,
+    actor text NOT NULL,
+    reason text NOT NULL,
+    detail jsonb NOT NULL,
+    run uuid UNIQUE,
+    at timestamptz NOT NULL DEFAULT now()
+);
+
+CREATE TABLE nightschool.settings (
+    source text PRIMARY KEY,
+    body jsonb NOT NULL,
+    at timestamptz NOT NULL DEFAULT now()
+);
+
+CREATE TABLE nightschool.last_runs (
+    flow text PRIMARY KEY,
+    run uuid NOT NULL,
+    error text,
+    at timestamptz NOT NULL DEFAULT now()
+);
+
+-- All that an agent may call ----------------------------------------------------------------------------------------
+
+CREATE FUNCTION nightschool.event_time(microseconds bigint) RETURNS timestamptz LANGUAGE sql IMMUTABLE
+RETURN to_timestamp(microseconds::float8 / 1e6::float8);
+
+-- The count moves in the same transaction as the rows, so it is a safe mark of progress, as a rising id is not.
+CREATE FUNCTION nightschool.ingest_transition(project text, events jsonb, states bytea) RETURNS void LANGUAGE sql AS $$
+    WITH added AS (
+        INSERT INTO nightschool.transitions (project, at, ok, agent, task, action, previous, states)
+        SELECT $1, nightschool.event_time((e -> 0)::bigint), (e -> 1)::integer = 1, e ->> 2, e ->> 3, e ->> 4, e ->> 5,
+               substring($3 FROM i::integer * 128 - 127 FOR 128)
+        FROM jsonb_array_elements($2) WITH ORDINALITY AS batch (e, i)
+        RETURNING agent
+    )
+    INSERT INTO nightschool.agents AS a (project, agent, seen)
+    SELECT $1, agent, count(*) FROM added GROUP BY agent ORDER BY agent
+    ON CONFLICT (project, agent) DO UPDATE SET seen = a.seen + excluded.seen
+$$;
+
+CREATE FUNCTION nightschool.ingest_turn(project text, events jsonb) RETURNS void LANGUAGE sql AS $$
+    INSERT INTO nightschool.turns (project, id, task, agent, task_type, approach, resume, at)
+    SELECT $1, id, task, agent, task_type, approach, resume, nightschool.event_time(at)
+    FROM jsonb_to_recordset($2) AS e (id uuid, task text, agent text, task_type text, approach text, resume boolean, at bigint)
+$$;
+
+CREATE FUNCTION nightschool.ingest_outcome(project text, events jsonb) RETURNS void LANGUAGE sql AS $$
+    INSERT INTO nightschool.outcomes (project, task, turn, at, success, quality, expectation_match, used)
+    SELECT $1, task, turn, nightschool.event_time(at), success, quality, expectation_match, coalesce(used, '{}')
+    FROM jsonb_to_recordset($2)
+        AS e (task text, turn uuid, at bigint, success boolean, quality float8, expectation_match float8, used text[])
+$$;
+
+CREATE FUNCTION nightschool.ingest_failure(project text, events jsonb) RETURNS void LANGUAGE sql AS $$
+    INSERT INTO nightschool.failures (project, agent, task, turn, tool, error_type, message, at)
+    SELECT $1, agent, task, turn, tool, error_type, message, nightschool.event_time(at)
+    FROM jsonb_to_recordset($2) AS e (agent text, task text, turn uuid, tool text, error_type text, message text, at bigint)
+$$;
+
+CREATE FUNCTION nightschool.ingest_ranking(project text, events jsonb) RETURNS void LANGUAGE sql AS $$
+    INSERT INTO nightschool.rankings (project, agent, task, scores, at)
+    SELECT $1, agent, task, scores, nightschool.event_time(at)
+    FROM jsonb_to_recordset($2) AS e (agent text, task text, scores jsonb, at bigint)
+$$;
+
+CREATE FUNCTION nightschool.ingest_report(project text, events jsonb) RETURNS void LANGUAGE sql AS $$
+    INSERT INTO nightschool.recorders AS r (project, id, process, backlog, dropped, dropped_at, advice, at)
+    SELECT DISTINCT ON (id) $1, id, process, backlog, dropped, nightschool.event_time(dropped_at), advice,
+           nightschool.event_time(at)
+    FROM jsonb_to_recordset($2)
+        AS e (id uuid, process text, backlog bigint, dropped jsonb, dropped_at bigint, advice jsonb, at bigint)
+    ORDER BY id, at DESC
+    ON CONFLICT (project, id) DO UPDATE
+    SET (backlog, dropped, dropped_at, advice, at)
+        = (excluded.backlog, excluded.dropped, excluded.dropped_at, excluded.advice, excluded.at)
+    WHERE excluded.at >= r.at
+$$;
+
+-- Hands each kind of event to ingest_<kind>. A kind that this schema lacks fails the batch, which stays in the spool.
+CREATE FUNCTION nightschool.ingest_events(project text, events jsonb, states bytea) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    kind text;
+BEGIN
+    FOR kind IN SELECT k FROM jsonb_object_keys(events) AS k WHERE k <> 'transition' LOOP
+        EXECUTE format('SELECT nightschool.%I($1, $2)', 'ingest_' || kind) USING project, events -> kind;
+    END LOOP;
+    PERFORM nightschool.ingest_transition(project, events -> 'transition', states);
+END $$;
+
+-- Takes the part of a spool segment from start to stop if the segment's mark is at start, and returns the mark.
+CREATE FUNCTION nightschool.ingest(
+    project text, segment text, start bigint, stop bigint, events jsonb, states bytea, lost integer, lost_as text,
+    OUT taken boolean, OUT mark bigint
+) LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO nightschool.spool_marks AS m (project, segment) VALUES (ingest.project, ingest.segment)
+    ON CONFLICT ON CONSTRAINT spool_marks_pkey DO UPDATE SET shipped = m.shipped
+    RETURNING m.shipped INTO mark;
+    taken := mark = start;
+    IF taken THEN
+        PERFORM nightschool.ingest_events(ingest.project, events, states);
+        mark := stop;
+        UPDATE nightschool.spool_marks m
+        SET shipped = stop,
+            dropped = CASE WHEN lost = 0 THEN m.dropped ELSE
+                m.dropped || jsonb_build_object(lost_as, coalesce((m.dropped -> lost_as)::bigint, 0) + lost) END,
+            dropped_at = CASE WHEN lost = 0 THEN m.dropped_at ELSE now() END
+        WHERE (m.project, m.segment) = (ingest.project, ingest.segment);
+    END IF;
+END $$;
+
+-- Returns the advice that differs from what the caller holds. A null tag means that nothing is served any more.
+CREATE FUNCTION nightschool.read_advice(held jsonb)
+RETURNS TABLE (project text, kind text, name text, tag text, version integer, body json) LANGUAGE sql STABLE AS $$
+    SELECT h.project, h.kind, h.name, a.tag::text, a.version, a.body
+    FROM jsonb_to_recordset($1) AS h (project text, kind text, name text, tag text)
+    LEFT JOIN nightschool.serving s USING (project, kind, name)
+    LEFT JOIN nightschool.advice a USING (project, kind, name, version)
+    WHERE a.tag::text IS DISTINCT FROM h.tag
+$$;

@@ -1,0 +1,169 @@
+"""Settings: read from `nightschool.toml`, checked, and kept in the store so that every worker agrees."""
+
+import json
+import tomllib
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Any, Self
+from zoneinfo import available_timezones
+
+from cronsim import CronSim, CronSimError
+from psycopg.types.json import Jsonb
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from nightschool.exceptions import NightschoolError
+from nightschool.formats.state import checked_goal
+from nightschool.formats.world_models import Stage
+from nightschool.models.store import Store, lock
+
+FILE_NAME = "nightschool.toml"
+
+
+def _checked_cron(cron: str) -> str:
+    fields = cron.split()
+    if not fields:
+        return ""
+    try:
+        if len(fields) != 5:
+            raise CronSimError("five fields are needed")
+        next(CronSim(cron, datetime.now(UTC)))
+    except (CronSimError, StopIteration) as error:
+        raise ValueError(f'{cron!r} is not a cron schedule such as "0 3 * * *" ({error or "it never fires"})') from None
+    return " ".join(fields)
+
+
+def _checked_zone(name: str) -> str:
+    for zone in available_timezones() | {"UTC"}:
+        if zone.lower() == name.strip().lower():
+            return zone
+    raise ValueError(f'{name!r} is not a time zone such as "Europe/Berlin"')
+
+
+Cron = Annotated[str, AfterValidator(_checked_cron)]
+Goal = Annotated[dict[str, float], AfterValidator(checked_goal)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class Schedules(Section):
+    """A cron schedule for each flow. An empty one means that the flow runs only on demand."""
+
+    timezone: Annotated[str, AfterValidator(_checked_zone)] = "UTC"
+    cycle: Cron = "0 3 * * *"
+    catch_up: Cron = "*/5 * * * *"
+    refit: Cron = ""
+    maintain: Cron = ""
+
+    def cron(self, flow: str) -> str:
+        return str(getattr(self, flow.replace("-", "_"), ""))
+
+
+class AgentSettings(Section):
+    goal: Goal = {}
+
+
+class WorldModelSettings(Section):
+    warm_min: int = Field(50, ge=5)
+    trained_min: int = Field(200, ge=5)
+    train_every: int = Field(25, ge=1)
+    max_buffer: int = Field(20_000, ge=5, le=1_000_000)
+    half_life: float = Field(250.0, ge=10)
+    goal: Goal = {}
+    agents: dict[str, AgentSettings] = {}
+
+    @model_validator(mode="after")
+    def _stages_in_order(self) -> Self:
+        if self.warm_min > self.trained_min:
+            raise ValueError(f"warm_min ({self.warm_min}) must not be above trained_min ({self.trained_min})")
+        return self
+
+    def stage(self, seen: int) -> Stage:
+        return "cold" if seen < self.warm_min else "warm" if seen < self.trained_min else "trained"
+
+
+class Settings(Section):
+    schedules: Schedules = Schedules()
+    world_model: WorldModelSettings = WorldModelSettings()
+
+    def flattened(self) -> dict[str, Any]:
+        return dict(_leaves(self.model_dump()))
+
+
+class _AwdkVariables(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="AITHER_AGENT_WM_", env_ignore_empty=True)
+
+    warm_min: int | None = None
+    trained_min: int | None = None
+    train_every: int | None = None
+    max_buffer: int | None = None
+
+
+def load(store: Store) -> Settings:
+    return Settings.model_validate(_stored(store))
+
+
+def apply(store: Store, file: Path | None) -> list[str]:
+    """Store a file's settings, or with no file keep the stored ones, under awdk's variables. Return what changed."""
+    with store.transaction():
+        lock(store, "settings")
+        old = load(store).flattened()
+        new = _checked(_read(file) if file else _stored(store), file)
+        # Only what was set is stored, so that a later release's defaults take effect.
+        store.execute(
+            """INSERT INTO nightschool.settings (source, body) VALUES ('file', %s)
+               ON CONFLICT (source) DO UPDATE SET body = excluded.body, at = now()
+               WHERE settings.body <> excluded.body""",
+            (Jsonb(new.model_dump(exclude_unset=True)),),
+        )
+    now = new.flattened()
+    changed = sorted(key for key in old | now if old.get(key) != now.get(key))
+    return [f"{key}: {old.get(key, 'unset')!r} -> {now.get(key, 'unset')!r}" for key in changed]
+
+
+def _stored(store: Store) -> dict[str, Any]:
+    row = store.execute("SELECT body FROM nightschool.settings WHERE source = 'file'").fetchone()
+    return dict(row.body) if row else {}
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise NightschoolError(f"{file} is not UTF-8 text; save it as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise NightschoolError(f"{file} is not valid TOML: {error}") from None
+
+
+def _checked(values: dict[str, Any], file: Path | None) -> Settings:
+    try:
+        variables = _AwdkVariables().model_dump(exclude_none=True)
+    except ValidationError as error:
+        name = f"AITHER_AGENT_WM_{error.errors()[0]['loc'][0]}".upper()
+        raise NightschoolError(f"{name} must be a whole number") from None
+    if variables and isinstance(section := values.get("world_model", {}), dict):
+        values = values | {"world_model": section | variables}
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        source = " with ".join(filter(None, [str(file or "the stored settings"), variables and "AITHER_AGENT_WM_*"]))
+        raise NightschoolError(f"{source}: {'; '.join(map(_explain, error.errors()))}") from None
+
+
+def _explain(error: Mapping[str, Any]) -> str:
+    key = ".".join(map(str, error["loc"]))
+    if error["type"] == "extra_forbidden":
+        return f"{key} is not a setting (`nightschool config show` lists them)"
+    return f"{key}: {error['msg'].removeprefix('Value error, ')}"
+
+
+def _leaves(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        name = prefix + (key if key.isidentifier() and key.isascii() else json.dumps(key, ensure_ascii=False))
+        if isinstance(value, Mapping):
+            yield from _leaves(value, f"{name}.")
+        else:
+            yield name, value

@@ -1,0 +1,48 @@
+"""Connections to the store. This is the one place where the driver's errors become Nightschool's."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.rows import namedtuple_row
+
+from nightschool.exceptions import NightschoolError, StoreUnavailable
+from nightschool.formats.text import mask
+from nightschool.home import Home
+
+Store = psycopg.Connection[Any]
+
+
+@contextmanager
+def connect(home: Home | None = None) -> Iterator[Store]:
+    """Connect in autocommit mode; use `store.transaction()` for what must commit together. Rows are named tuples."""
+    options = _options((home or Home.from_environment()).store_url())
+    try:
+        with psycopg.connect(autocommit=True, row_factory=namedtuple_row, prepare_threshold=None, **options) as store:
+            yield store
+    except psycopg.Error as error:
+        cause = mask(str(error).strip().partition("\n")[0]) or type(error).__name__
+        # Class 54, a limit exceeded, is operational by name but would fail again.
+        if isinstance(error, psycopg.OperationalError) and not (error.sqlstate or "").startswith("54"):
+            raise StoreUnavailable(f"the store is unavailable: {cause}") from error
+        raise NightschoolError(f"the store refused a query: {cause}") from error
+
+
+def _options(url: str | None) -> dict[str, Any]:
+    if url is None:
+        raise StoreUnavailable("the embedded store is not running; start it with `nightschool up`")
+    try:
+        given = conninfo_to_dict(url)
+    except psycopg.Error:
+        # The driver's message would quote the URL, password and all.
+        raise NightschoolError(
+            "NIGHTSCHOOL_DATABASE_URL is not a Postgres URL; write it as postgresql://user:password@host:5432/database"
+        ) from None
+    return {"connect_timeout": 10, "application_name": "nightschool", **given, "client_encoding": "utf8"}
+
+
+def lock(store: Store, *names: str) -> None:
+    """Wait for an exclusive lock on these names until the transaction ends. A killed holder frees it at once."""
+    store.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s::text[]::text, 0))", (["nightschool", *names],))

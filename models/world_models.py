@@ -1,0 +1,121 @@
+"""Queries about agents, their transitions and their world models."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from psycopg.rows import class_row
+from psycopg.types.json import Jsonb
+
+from nightschool.exceptions import NightschoolError
+from nightschool.formats.advice import Key
+from nightschool.formats.world_models import KIND
+from nightschool.models import advice
+from nightschool.models.advice import Decision
+from nightschool.models.store import Store
+
+
+@dataclass(frozen=True)
+class Agent:
+    """An agent with the evidence for its served version and for its newest one, which differ during a hold."""
+
+    project: str
+    name: str
+    seen: int
+    imported_goal: dict[str, float] | None
+    held: bool
+    version: int | None
+    published_at: datetime | None
+    evidence: dict[str, Any] | None
+    newest_version: int | None
+    newest_evidence: dict[str, Any] | None
+    newest_run: UUID | None
+
+    @property
+    def key(self) -> Key:
+        return key_of(self.project, self.name)
+
+
+class Columns(NamedTuple):
+    """An agent's newest transitions, newest first, with its count of transitions at the same moment."""
+
+    seen: int
+    states: bytes
+    ok: list[bool]
+    actions: list[str]
+    previous: list[str | None]
+    tasks: list[str | None]
+
+
+def key_of(project: str, agent: str) -> Key:
+    return Key(project, KIND, agent)
+
+
+def agents(store: Store, project: str | None = None, name: str | None = None) -> list[Agent]:
+    """Every agent that has transitions or a model, or those that match."""
+    query = """
+        SELECT a.project, a.agent AS name, a.seen, a.imported_goal, coalesce(s.held, false) AS held,
+               served.version, served.at AS published_at, served.evidence,
+               newest.version AS newest_version, newest.evidence AS newest_evidence, newest.run AS newest_run
+        FROM nightschool.agents a
+        LEFT JOIN nightschool.serving s ON (s.project, s.kind, s.name) = (a.project, %(kind)s, a.agent)
+        LEFT JOIN nightschool.advice served
+            ON (served.project, served.kind, served.name, served.version) = (s.project, s.kind, s.name, s.version)
+        LEFT JOIN LATERAL (
+            SELECT version, evidence, run FROM nightschool.advice n
+            WHERE (n.project, n.kind, n.name) = (s.project, s.kind, s.name) ORDER BY version DESC LIMIT 1
+        ) newest ON true
+        WHERE (%(project)s::text IS NULL OR a.project = %(project)s) AND (%(name)s::text IS NULL OR a.agent = %(name)s)
+        ORDER BY a.project, a.agent"""
+    with store.cursor(row_factory=class_row(Agent)) as cursor:
+        return cursor.execute(query, {"kind": KIND, "project": project, "name": name}).fetchall()
+
+
+def one_agent(store: Store, project: str | None, name: str) -> Agent:
+    """The agent of this name. With no project, the name must belong to only one."""
+    found = agents(store, project, name)
+    if len(found) == 1:
+        return found[0]
+    if elsewhere := ", ".join(repr(agent.project) for agent in agents(store, None, name)):
+        where = f"is not in project {project!r} but in" if project else "is in the projects"
+        raise NightschoolError(f"agent {name!r} {where} {elsewhere}; name the project")
+    raise NightschoolError(f"there is no agent {name!r}; `nightschool wm status` lists the agents")
+
+
+def newest_transitions(store: Store, agent: Agent, limit: int) -> Columns:
+    """Read whole columns in one row, which is several times faster than a row for each transition."""
+    row = store.execute(
+        """SELECT (SELECT seen FROM nightschool.agents WHERE (project, agent) = (%(project)s, %(agent)s)) AS seen,
+                  coalesce(string_agg(states, ''), '') AS states, coalesce(array_agg(ok), '{}') AS ok,
+                  coalesce(array_agg(action), '{}') AS actions, coalesce(array_agg(previous), '{}') AS previous,
+                  coalesce(array_agg(task), '{}') AS tasks
+           FROM (SELECT * FROM nightschool.transitions WHERE project = %(project)s AND agent = %(agent)s
+                 ORDER BY at DESC, id DESC LIMIT %(limit)s) newest""",
+        {"project": agent.project, "agent": agent.name, "limit": limit},
+        binary=True,
+    ).fetchall()[0]
+    return Columns(*row)
+
+
+def register_import(store: Store, project: str, name: str, goal: dict[str, float]) -> None:
+    """Make an agent known, with the goal weights that came with its imported model."""
+    store.execute(
+        """INSERT INTO nightschool.agents (project, agent, imported_goal) VALUES (%s, %s, %s)
+           ON CONFLICT (project, agent) DO UPDATE SET imported_goal = excluded.imported_goal""",
+        (project, name, Jsonb(goal)),
+    )
+
+
+def reset(store: Store, agent: Agent, decision: Decision) -> dict[str, int]:
+    """Delete an agent's models and transitions, and let the files that they came from be imported again."""
+    which = (agent.project, agent.name)
+    with store.transaction():
+        advice.lock_key(store, agent.key)
+        store.execute("UPDATE nightschool.imports SET was_reset = true WHERE (project, agent) = (%s, %s)", which)
+        # The count goes first: its row lock makes a batch in flight fall wholly before or wholly after the reset.
+        store.execute("DELETE FROM nightschool.agents WHERE (project, agent) = (%s, %s)", which)
+        transitions = store.execute("DELETE FROM nightschool.transitions WHERE (project, agent) = (%s, %s)", which)
+        deleted = {"transitions": transitions.rowcount, "models": advice.withdraw(store, agent.key)}
+        advice.audit(store, agent.key, "reset", decision, deleted)
+    return deleted

@@ -1,0 +1,1 @@
+"""What agents and flows share: events, the spool, advice and masking. Standard library only."""

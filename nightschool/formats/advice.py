@@ -1,0 +1,52 @@
+"""Published advice, and the copy of it that agents keep on disk."""
+
+import hashlib
+import json
+import os
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+CACHE_VERSION = 1
+
+
+class Key(NamedTuple):
+    project: str
+    kind: str
+    name: str
+
+
+class Advice(NamedTuple):
+    """What is served under a key. `tag` is unique across stores and resets; `version` is the number people see."""
+
+    tag: str | None = None
+    version: int | None = None
+    body: Any = None
+
+
+NO_ADVICE = Advice()
+
+
+def read_cached(folder: Path, key: Key) -> Advice | None:
+    """Return the copy on disk, or None if there is no usable one."""
+    try:
+        copy = json.loads(_path(folder, key).read_bytes())
+        return Advice(**copy["advice"]) if copy["version"] == CACHE_VERSION else None
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def write_cached(folder: Path, key: Key, advice: Advice) -> None:
+    """Replace the copy on disk in one step."""
+    descriptor, draft = tempfile.mkstemp(dir=folder)
+    try:
+        with os.fdopen(descriptor, "w") as file:
+            file.write(json.dumps({"version": CACHE_VERSION, "key": key, "advice": advice._asdict()}))
+        Path(draft).replace(_path(folder, key))
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
+def _path(folder: Path, key: Key) -> Path:
+    # A digest, because a name such as "../x" is only a name.
+    return folder / f"{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]}.json"

@@ -1,0 +1,173 @@
+"""The spool's files: append-only segments of checksummed events.
+
+A segment is one line of JSON (`version`, `project`) and then frames: a marker, a length, a CRC-32 and the event. Its
+writer holds an exclusive `flock` on it, so a segment that can be locked is finished, whether its writer closed it or died.
+"""
+
+import fcntl
+import io
+import json
+import os
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+from zlib import crc32
+
+VERSION = 1
+MAX_EVENT = 1 << 18
+
+_SUFFIX = ".spool"
+_MARKER = b"\xf5\x1e"
+_FRAME = struct.Struct("<2sII")
+_pack_frame = _FRAME.pack
+_BATCH_BYTES = 1 << 21
+
+Frames = list[tuple[int, bytes | None]]
+
+
+class UnreadableSegment(ValueError):
+    """The file's first line is damaged or comes from a later release. The file is left as it is."""
+
+
+def frame(event: bytes) -> bytes:
+    return _pack_frame(_MARKER, len(event), crc32(event)) + event
+
+
+def parse(data: bytes, offset: int, *, final: bool) -> Frames:
+    """Split `data`, read at `offset`, into events and the offsets at which they end. Damaged bytes give None.
+
+    An incomplete last frame may still be being written, so it counts as damage only if the data is `final`.
+    """
+    frames: Frames = []
+    position, size = 0, len(data)
+    while position < size:
+        start = end = position + _FRAME.size
+        if start <= size:
+            marker, length, checksum = _FRAME.unpack_from(data, position)
+            if marker == _MARKER and 0 < length <= MAX_EVENT:
+                end += length
+                if end <= size and crc32(event := data[start:end]) == checksum:
+                    frames.append((offset + end, event))
+                    position = end
+                    continue
+        if end > size and not final:
+            break
+        found = data.find(_MARKER, position + 1)
+        position = found if found >= 0 else size if final else size - 1
+        if frames and frames[-1][1] is None:
+            frames.pop()
+        frames.append((offset + position, None))
+    return frames
+
+
+class Segment:
+    """A run of frames, held in memory. `shipped` is the offset up to which the store is known to have them."""
+
+    def __init__(self, project: str, name: str | None = None) -> None:
+        self.project = project
+        self.name = name or os.urandom(16).hex()
+        self.shipped = 0
+        self.finished = False
+        self._frames = bytearray()
+
+    def write(self, data: bytes) -> int:
+        self._frames += data
+        return len(data)
+
+    def size(self) -> int:
+        return len(self._frames)
+
+    def _read(self, offset: int, length: int) -> bytes:
+        return bytes(self._frames[offset : offset + length])
+
+    def next_frames(self) -> Frames:
+        """Read a bounded batch of what is not yet shipped."""
+        finished = self.finished  # Read first: a writer may append and finish while the data is read.
+        data = self._read(self.shipped, _BATCH_BYTES)
+        return parse(data, self.shipped, final=finished and len(data) < _BATCH_BYTES)
+
+    def close(self) -> None:
+        """Let go of the segment. A file stays for a later process to ship."""
+
+    def delete(self) -> None:
+        self.close()
+
+
+class FileSegment(Segment):
+    """A segment on disk. It is read through its open descriptor, so it ships even if its folder is deleted."""
+
+    def __init__(self, path: Path, file: io.FileIO) -> None:
+        line = os.pread(file.fileno(), 4096, 0).partition(b"\n")[0]
+        try:
+            header = json.loads(line)
+            version, project = header["version"], header["project"]
+        except (ValueError, KeyError, TypeError):
+            raise UnreadableSegment(f"{path} does not begin like a spool file; move it out of the spool") from None
+        if version != VERSION:
+            raise UnreadableSegment(f"{path} has spool version {version}; upgrade Nightschool to ship it")
+        super().__init__(project, path.stem)
+        self.path = path
+        self._file = file
+        self._start = len(line) + 1
+        self.write = file.write  # type: ignore[method-assign,assignment]  # One call fewer for each event.
+
+    @classmethod
+    def create(cls, folder: Path, project: str) -> Self:
+        """Start a segment. It takes its name only once it is locked, so that nobody mistakes it for a finished one."""
+        draft = folder / os.urandom(16).hex()
+        file = io.FileIO(os.open(draft, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_EXCL, 0o600), "r+")
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            header = json.dumps({"version": VERSION, "project": project}).encode() + b"\n"
+            if file.write(header) != len(header):
+                raise OSError("the disk is full")
+            return cls(draft.rename(draft.with_suffix(_SUFFIX)), file)
+        except OSError:
+            file.close()
+            draft.unlink(missing_ok=True)
+            raise
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        """Open another writer's segment. If that writer is gone, the segment is `finished` and now locked."""
+        file = io.FileIO(path)
+        try:
+            segment = cls(path, file)
+        except UnreadableSegment:
+            file.close()
+            raise
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return segment
+        segment.finished = True
+        return segment
+
+    def size(self) -> int:
+        return os.fstat(self._file.fileno()).st_size - self._start
+
+    def _read(self, offset: int, length: int) -> bytes:
+        return os.pread(self._file.fileno(), length, self._start + offset)
+
+    def take_back(self, length: int) -> None:
+        """Remove the part of a frame that a full disk accepted."""
+        self._file.truncate(self._start + self.size() - length)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def delete(self) -> None:
+        self.close()
+        with suppress(OSError):  # If the file stays, the store's mark still prevents a second copy.
+            self.path.unlink()
+
+
+def segment_sizes(folder: Path) -> Iterator[tuple[Path, int]]:
+    """Every segment in a spool folder, with its size in bytes."""
+    for path in folder.glob(f"*{_SUFFIX}"):
+        try:
+            yield path, path.stat().st_size
+        except FileNotFoundError:
+            continue  # Another process has just shipped it.

@@ -1,0 +1,1 @@
+"""Pure functions on numpy and text. No I/O and no Prefect."""

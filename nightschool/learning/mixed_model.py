@@ -1,0 +1,104 @@
+"""Regression for many small groups that borrow strength from each other."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Codes = NDArray[np.intp]
+Flags = NDArray[np.bool_]
+
+_ROUNDS = 6
+_FIRST_PENALTY = 3.0
+_PENALTY_RANGE = (1e-4, 1e7)
+_POOLED_PENALTY = 1e-4
+# Degrees of freedom charged to every kind of deviation but the intercept. With few groups, one must be about three
+# standard errors large to survive; with many groups the charge hardly matters.
+_DOUBT = 2.0
+_TINY = 1e-12
+
+
+@dataclass(frozen=True)
+class Fit:
+    coefficients: Floats  # output, group, feature
+    offsets: Floats  # output, cell
+
+
+class Design:
+    """Weighted rows, sorted by group and then by cell. Feature 0 is the constant 1, and a cell lies within one group."""
+
+    def __init__(self, features: Floats, weights: Floats, groups: Codes, cells: Codes, has_offset: Flags) -> None:
+        self.features, self.weights, self.groups, self.cells, self.has_offset = (
+            features,
+            weights,
+            groups,
+            cells,
+            has_offset,
+        )
+        self.weighted = features * weights[:, None]
+        self.cell_starts = _starts(cells)
+        self.cell_groups = groups[self.cell_starts]
+        self.first_cells = _starts(self.cell_groups)
+        self.cell_sums = np.add.reduceat(self.weighted, self.cell_starts)
+        self.gram = self.products(features)
+
+    def products(self, columns: Floats) -> Floats:
+        """The weighted products of features and `columns`, by group."""
+        bounds = self.cell_starts[self.first_cells[1:]]
+        blocks = zip(np.split(self.weighted, bounds), np.split(columns, bounds), strict=True)
+        return np.stack([left.T @ right for left, right in blocks])
+
+
+def _starts(codes: Codes) -> Codes:
+    return np.flatnonzero(np.diff(codes, prepend=-1))
+
+
+def fit(design: Design, targets: Floats) -> Fit:
+    """Fit `target = features · (pooled + deviation[group]) + offset[cell]` for each column of `targets`.
+
+    This is a linear mixed model, solved exactly for given priors. Deviations and offsets have zero-mean Gaussian priors
+    whose variances, one for each feature and output, follow MacKay's fixed-point update of the marginal likelihood. So
+    a group departs from the pooled effect only in the ways, and by as much as, the data show that groups differ.
+    """
+    outputs, width = targets.shape[1], design.features.shape[1]
+    identity = np.eye(width)
+    sums, sizes = design.cell_sums, design.cell_sums[:, 0]
+    totals = np.add.reduceat(targets * design.weights[:, None], design.cell_starts).T
+    moments = design.products(targets).transpose(2, 0, 1)
+    squares = design.weights @ targets**2
+    outer = sums[:, :, None] * sums[:, None, :]
+    doubt = np.where(np.arange(width), _DOUBT, 0.0)
+
+    penalty = np.full((outputs, width), _FIRST_PENALTY)
+    cell_penalty = np.full((outputs, 1), _FIRST_PENALTY)
+    for _ in range(_ROUNDS):
+        # Eliminate the offsets, then the deviations, and solve what is left for the pooled effect.
+        share = design.has_offset / (sizes + cell_penalty)
+        gram = design.gram - np.add.reduceat(share[:, :, None, None] * outer, design.first_cells, axis=1)
+        moment = moments - np.add.reduceat((share * totals)[:, :, None] * sums, design.first_cells, axis=1)
+        inverse = np.linalg.inv(gram + penalty[:, None, :, None] * identity)
+        alone, pull = _apply(inverse, moment), inverse @ gram
+        pooled_inverse = np.linalg.inv(penalty[:, :, None] * pull.sum(axis=1) + _POOLED_PENALTY * identity)
+        pooled = _apply(pooled_inverse, penalty * alone.sum(axis=1))[:, None]
+        deviations = alone - _apply(pull, pooled)
+        coefficients = pooled + deviations
+        offsets = share * (totals - (coefficients[:, design.cell_groups] * sums).sum(axis=2))
+
+        residual = squares - (share * totals**2).sum(axis=1) - (coefficients * moment).sum(axis=(1, 2))
+        noise = np.maximum(residual / sizes.sum(), _TINY)[:, None]
+        variance = np.diagonal(inverse, axis1=2, axis2=3) + (pull @ pooled_inverse[:, None] * pull).sum(axis=3)
+        freedom = (1 - penalty[:, None] * variance).sum(axis=1)
+        penalty = _next_penalty(noise, freedom + doubt, (deviations**2).sum(axis=1))
+        cell_freedom = (share * sizes).sum(axis=1, keepdims=True)
+        cell_penalty = _next_penalty(noise, cell_freedom + _DOUBT, (offsets**2).sum(axis=1, keepdims=True))
+    return Fit(coefficients, offsets)
+
+
+def _apply(matrices: Floats, vectors: Floats) -> Floats:
+    return (matrices @ vectors[..., None])[..., 0]
+
+
+def _next_penalty(noise: Floats, freedom: Floats, spread: Floats) -> Floats:
+    penalty: Floats = np.clip(noise * np.maximum(freedom, _TINY) / (spread + _TINY**2), *_PENALTY_RANGE)
+    return penalty

@@ -1,0 +1,24 @@
+"""The shipping thread's connection. Importing this module imports psycopg, which takes a tenth of a second."""
+
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+ANSWER_SECONDS = 30.0
+
+StoreError = psycopg.Error
+
+
+class Connection(psycopg.Connection[tuple[Any, ...]]):
+    """Gives up on a store that stops answering, which would otherwise hold the thread for ever."""
+
+    def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
+        return super().wait(gen, interval, timeout or ANSWER_SECONDS)
+
+
+def connect(url: str) -> Connection:
+    options: dict[str, Any] = {"connect_timeout": 5, "application_name": "nightschool-recorder"}
+    options |= conninfo_to_dict(url) | {"client_encoding": "utf8"}
+    # No prepared statements: they are state on the connection, which a transaction pooler would lose.
+    return Connection.connect(autocommit=True, prepare_threshold=None, **options)

@@ -1,0 +1,31 @@
+"""Keeping the recorder's own troubles away from the program that hosts it."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+
+log = logging.getLogger("nightschool")
+
+
+@lru_cache(maxsize=256)
+def warn_once(message: str) -> None:
+    log.warning("nightschool: %s", message)
+
+
+def swallow(error: Exception) -> None:
+    """Log an error that nobody expected. With NIGHTSCHOOL_STRICT=1, which is meant for tests, raise it."""
+    if os.environ.get("NIGHTSCHOOL_STRICT") == "1":
+        raise error
+    # The message could quote the user's data, so it appears only in the debug log.
+    warn_once(f"ignored a {type(error).__name__}; the 'nightschool' logger has the traceback at DEBUG level")
+    log.debug("ignored error", exc_info=error)
+
+
+@contextmanager
+def contained() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        swallow(error)

@@ -1,0 +1,240 @@
+"""The recorder: what an agent calls."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, Self, TypeVar, cast, overload
+
+from nightschool.formats import state, world_models
+from nightschool.formats.advice import Key
+from nightschool.formats.text import identifier
+from nightschool.home import Home
+from nightschool.recorder.containment import contained, swallow
+from nightschool.recorder.environment import Mode, process_goal, resolve_mode
+from nightschool.recorder.journal import Journal
+from nightschool.recorder.link import EXIT_SECONDS, Request, link_to
+from nightschool.recorder.task import Paused, Task, ToolCall, current_task
+from nightschool.recorder.world_models import Ranking, Scorer
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_WAIT_SECONDS = 5.0
+
+
+class Recorder:
+    """Records what one agent does and reads the advice published for it.
+
+    Recording and reading raise nothing and do no network I/O on the caller's thread. Only `flush`, `refresh`, `ready`
+    and `close` wait, each until a deadline. One recorder may be shared by threads, async tasks and forked children.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        project: str = "default",
+        mode: Mode | str = "learn",
+        goal: Mapping[str, float] | None = None,
+        scrub: Callable[[str], str] | None = None,
+        spool_limit: int | None = None,
+    ) -> None:
+        """`goal` changes weights for this recorder alone; a misspelt dimension raises ValueError.
+
+        `scrub` is applied to free text before the built-in masking. `spool_limit` is in bytes, 1 GiB by default.
+        """
+        self.name, self.project, self.mode = identifier(name), identifier(project), resolve_mode(mode)
+        self._goal = state.checked_goal(goal or {}) | process_goal()
+        self._link = link_to(Home.from_environment())
+        self._writer = self._link.writer(self.project)
+        if spool_limit is not None:
+            self._writer.spool_limit = spool_limit
+        self._journal = Journal(self._writer, scrub)
+        self._paused = Paused()
+        self._scorers: dict[str, tuple[Key, object, Scorer]] = {}
+        with contained():
+            if self.mode != "off" and self._link.has_leftovers():
+                self._link.start()
+
+    def task(
+        self,
+        id: str | int,
+        *,
+        task_type: str | None = None,
+        approach: str | None = None,
+        agent: str | None = None,
+        resume: bool = False,
+    ) -> Task:
+        """Begin an attempt: `with rec.task("ticket-812") as task`. With `resume`, continue the open one."""
+        return Task(
+            self,
+            identifier(id),
+            self.name if agent is None else identifier(agent),
+            task_type=None if task_type is None else identifier(task_type),
+            approach=self._journal.text(approach),
+            resume=bool(resume),
+        )
+
+    @overload
+    def tool(self, function: Function, /) -> Function: ...
+    @overload
+    def tool(self, name: str | None = None) -> Callable[[Function], Function]: ...
+    def tool(self, name: Function | str | None = None) -> Function | Callable[[Function], Function]:
+        """Record every call of a sync or async function in the current task: `@rec.tool` or `@rec.tool("name")`."""
+        if callable(name):
+            return self._recorded(name, None)
+        return lambda function: self._recorded(function, name)
+
+    def _recorded(self, function: Function, name: str | None) -> Function:
+        tool = name or getattr(function, "__name__", type(function).__name__)
+
+        def call() -> ToolCall:
+            return (current_task.get() or Task(self, None, self.name)).tool(tool)
+
+        async def recorded_async(*args: Any, **kwargs: Any) -> Any:
+            with call():
+                return await function(*args, **kwargs)
+
+        def recorded(*args: Any, **kwargs: Any) -> Any:
+            with call():
+                return function(*args, **kwargs)
+
+        wrapper = recorded_async if inspect.iscoroutinefunction(function) else recorded
+        return cast(Function, functools.wraps(function)(wrapper))
+
+    def outcome(
+        self,
+        id: str | int,
+        success: bool | None = None,
+        *,
+        quality: float | None = None,
+        expectation_match: float | None = None,
+        at: datetime | float | None = None,
+    ) -> None:
+        """Report how a task turned out, at any time and from any process. The latest report by `at` stands."""
+        self._journal.outcome(id, None, success, quality, expectation_match, at=at)
+
+    def observe(self, context: Mapping[str, Any] | None = None) -> list[float]:
+        """Build a state from raw values such as `{"latency": 1.5, "tokens": 900}`, scaled and clamped to 0..1."""
+        return state.observe(context if isinstance(context, Mapping) else {})
+
+    def record(
+        self, before: Sequence[float], action: str, after: Sequence[float], ok: bool = True, previous: str | None = None
+    ) -> None:
+        """Record one transition outside any task. One that is not valid is refused and counted."""
+        if self.mode != "off":
+            self._journal.transition(self.name, None, before, action, after, ok, previous)
+
+    def predict(self, state: Sequence[float], action: str, previous: str | None = None) -> list[float] | None:
+        """The expected state after `action`, or None if the model does not know it or `state` is not a state."""
+        with contained(), suppress(TypeError):
+            return self._scorer(self.name).predict(state, action, previous)
+        return None
+
+    def advise(self, state: Sequence[float], candidates: Iterable[str], previous: str | None = None) -> Ranking | None:
+        """Rank the candidates that the model knows. None with fewer than two, or unless the mode is shadow or steer."""
+        return self._advise(self.name, state, candidates, previous)
+
+    def _advise(
+        self, agent: str, state: Sequence[float], candidates: Iterable[str], previous: str | None
+    ) -> Ranking | None:
+        try:
+            if self.mode == "shadow" or self.mode == "steer":
+                return self._scorer(agent).advise(state, candidates, previous)
+        except TypeError:  # The arguments are not a state and a list of names.
+            pass
+        except Exception as error:
+            swallow(error)
+        return None
+
+    def _scorer(self, agent: str) -> Scorer:
+        held = self._scorers.get(agent)
+        key = held[0] if held else Key(self.project, world_models.KIND, agent)
+        model = None if self.mode == "off" else self._link.advice(key).body
+        if held is None or held[1] is not model:
+            held = self._scorers[agent] = key, model, Scorer(model, self._goal)
+        return held[2]
+
+    def stats(self) -> dict[str, Any]:
+        """The model being served, and this process's backlog (in bytes) and dropped events for the project."""
+        scorer = Scorer(None, self._goal)
+        with contained():
+            scorer = self._scorer(self.name)
+        return {
+            "agent_id": self.name,
+            "project": self.project,
+            "mode": self.mode,
+            "backend": scorer.model["backend"],
+            "stage": scorer.model["stage"],
+            "n": scorer.model["n"],
+            "actions": len(scorer.model["effects"]),
+            "state_dim": state.STATE_DIM,
+            "goal": scorer.goal.copy(),
+            "backlog": self._writer.backlog(),
+            "dropped": dict(self._writer.dropped),
+        }
+
+    def flush(self, timeout: float = _WAIT_SECONDS) -> bool:
+        """Wait until the store has everything recorded so far. On False, the events are still in the spool."""
+        return self._link.ask("flush", timeout).result()
+
+    async def aflush(self, timeout: float = _WAIT_SECONDS) -> bool:
+        return await self._link.ask("flush", timeout).aresult()
+
+    def refresh(self, timeout: float = _WAIT_SECONDS) -> bool:
+        """Read the newest advice now. On False, the advice already held stays in use."""
+        return self._read(timeout).result()
+
+    async def arefresh(self, timeout: float = _WAIT_SECONDS) -> bool:
+        return await self._read(timeout).aresult()
+
+    def ready(self, timeout: float = _WAIT_SECONDS) -> bool:
+        """For a readiness probe: load the advice, from the store or else from the copy on disk."""
+        return self.refresh(timeout) or self._holds_advice()
+
+    async def aready(self, timeout: float = _WAIT_SECONDS) -> bool:
+        return await self.arefresh(timeout) or self._holds_advice()
+
+    def _read(self, timeout: float) -> Request:
+        if self.mode != "off":
+            self._link.shelf.follow(Key(self.project, world_models.KIND, self.name))
+        return self._link.ask("read", timeout)
+
+    def _holds_advice(self) -> bool:
+        return bool(self.stats()["stage"] != "cold")
+
+    def close(self, timeout: float = EXIT_SECONDS) -> bool:
+        """Flush, then let go of the thread and the connection. Safe in a signal handler; recording again reopens them."""
+        return self._link.close(timeout).result()
+
+    async def aclose(self, timeout: float = EXIT_SECONDS) -> bool:
+        return await self._link.close(timeout).aresult()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def bootstrap(self) -> str:
+        """The stage of the model being served. Like `save` and `load`, this is awdk's name for it."""
+        return str(self.stats()["stage"])
+
+    def save(self) -> bool:
+        return self.flush()
+
+    def load(self) -> bool:
+        return self.refresh()
+
+
+_by_name: dict[tuple[str, Mode, Home], Recorder] = {}
+
+
+def get_world_model(name: str) -> Recorder | None:
+    """The shared recorder for `name`, or None unless the environment sets a mode other than off."""
+    mode = resolve_mode("off")
+    if mode == "off":
+        return None
+    key = name, mode, Home.from_environment()
+    return _by_name.get(key) or _by_name.setdefault(key, Recorder(name))

@@ -1,0 +1,113 @@
+"""The work of the shipping thread: everything that a recorder says to the store."""
+
+import json
+import os
+import threading
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from nightschool.formats import events, shipping
+from nightschool.formats.text import identifier, mask
+from nightschool.home import Home
+from nightschool.recorder.containment import log, warn_once
+from nightschool.recorder.shelf import Shelf
+from nightschool.recorder.writer import Writer
+
+if TYPE_CHECKING:
+    from nightschool.recorder.connection import Connection
+
+_HEARTBEAT_SECONDS = 60.0
+
+# A child forked halfway through an import inherits a module that is locked for good, so a fork waits for this one.
+_importing = threading.RLock()
+os.register_at_fork(before=_importing.acquire, after_in_parent=_importing.release, after_in_child=_importing.release)
+
+
+class Courier:
+    def __init__(self, home: Home, writers: dict[str, Writer], shelf: Shelf) -> None:
+        self.has_connected = False
+        self._home, self._writers, self._shelf = home, writers, shelf
+        self._store: Connection | None = None
+        self._reported: dict[str, tuple[float, dict[str, Any]]] = {}
+
+    def read(self) -> bool:
+        """Renew the advice. Return False if the store is away."""
+        return self._with_store(self._shelf.renew)
+
+    def deliver(self, *, thorough: bool) -> bool:
+        """Ship this process's events. If `thorough`, also ship what dead processes left, and report."""
+        if not thorough and not any(writer.backlog() for writer in self._all_writers()):
+            return True
+        return self._with_store(lambda store: self._deliver(store, thorough))
+
+    def spool_unreported_drops(self) -> None:
+        """With the store away at exit, leave the count of dropped events for whoever ships the spool."""
+        for writer in self._all_writers():
+            if dict(writer.dropped) != self._reported.get(writer.id, (0, {}))[1].get("dropped", {}):
+                writer.append(events.event("report", at=events.now(), **self._status(writer)))
+
+    def disconnect(self) -> None:
+        if self._store:
+            self._store.close()
+            self._store = None
+
+    def _with_store(self, work: "Callable[[Connection], None]") -> bool:
+        url = self._home.store_url()
+        if url is None:
+            self.disconnect()
+            return False
+        with _importing:
+            from nightschool.recorder import connection
+        was_connected = self._store is not None
+        try:
+            self._store = self._store or connection.connect(url)
+            self.has_connected = True
+            work(self._store)
+        except connection.StoreError as error:
+            self.disconnect()
+            if was_connected:  # An idle connection may simply have been closed.
+                return self._with_store(work)
+            warn_once("the store is away, so events wait in the spool; `nightschool doctor` names the cause")
+            log.debug("store error: %s", mask(str(error)))
+            return False
+        return True
+
+    def _deliver(self, store: "Connection", thorough: bool) -> None:
+        try:
+            for writer in self._all_writers():
+                for segment in writer.segments.copy():
+                    finished = segment.finished
+                    shipping.ship(store, segment)
+                    if finished:
+                        writer.segments.remove(segment)
+                        segment.delete()
+            if thorough:
+                own = {segment.name for writer in self._all_writers() for segment in writer.segments.copy()}
+                shipping.sweep(store, self._home.spool, skip=own, live=False)
+        finally:
+            # Also when shipping fails, which is when the backlog matters.
+            if thorough and not store.broken and not store.pgconn.is_busy():
+                self._report(store)
+
+    def _report(self, store: "Connection") -> None:
+        for writer in self._all_writers():
+            status = self._status(writer)
+            sent_at, sent = self._reported.get(writer.id, (0.0, {}))
+            if status != sent or time.monotonic() > sent_at + _HEARTBEAT_SECONDS:
+                report = json.dumps([status | {"at": events.now()}])
+                store.execute("SELECT nightschool.ingest_report(%s, %s)", (writer.project, report))
+                self._reported[writer.id] = time.monotonic(), status
+
+    def _status(self, writer: Writer) -> dict[str, Any]:
+        return {
+            "id": writer.id,
+            "process": identifier(f"{os.uname().nodename}:{os.getpid()}"),
+            "backlog": writer.backlog(),
+            "dropped": dict(writer.dropped),
+            "dropped_at": writer.dropped_at,
+            "advice": self._shelf.versions(writer.project),
+        }
+
+    def _all_writers(self) -> list[Writer]:
+        return list(self._writers.values())

@@ -1,0 +1,112 @@
+"""Checking, masking and encoding what an agent reports, on its way to the spool. Nothing here raises."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any
+
+from nightschool.formats import events
+from nightschool.formats.text import free_text, identifier
+from nightschool.recorder.containment import swallow
+from nightschool.recorder.writer import Writer
+
+_YEAR_3000 = 32_503_680_000
+
+
+class Journal:
+    def __init__(self, writer: Writer, scrub: Callable[[str], str] | None) -> None:
+        self._writer = writer
+        self._scrub = scrub
+
+    def transition(
+        self,
+        agent: str,
+        task: str | None,
+        before: Sequence[float],
+        action: str,
+        after: Sequence[float],
+        ok: object,
+        previous: str | None,
+    ) -> None:
+        try:
+            self._writer.append(events.transition(events.now(), agent, task, before, action, after, ok, previous))
+        except Exception as error:
+            self._refuse(error)
+
+    def write(self, kind: str, /, **fields: object) -> None:
+        with self.refusing():
+            self._writer.append(events.event(kind, **fields))
+
+    def outcome(
+        self,
+        task: object,
+        turn: str | None,
+        success: bool | None,
+        quality: float | None = None,
+        expectation_match: float | None = None,
+        used: Iterable[object] = (),
+        at: datetime | float | None = None,
+    ) -> None:
+        with self.refusing():
+            if success not in (True, False, None):
+                raise ValueError("success must be True, False or None")
+            self.write(
+                "outcome",
+                task=identifier(task),
+                turn=turn,
+                at=events.now() if at is None else _microseconds(at),
+                success=None if success is None else bool(success),
+                quality=self.number(quality),
+                expectation_match=self.number(expectation_match),
+                used=[identifier(method) for method in ([used] if isinstance(used, str) else used or ())],
+            )
+
+    def failure(self, agent: str, task: str | None, turn: str | None, tool: str | None, error: object) -> None:
+        self.write(
+            "failure",
+            at=events.now(),
+            agent=agent,
+            task=task,
+            turn=turn,
+            tool=None if tool is None else identifier(tool),
+            error_type=identifier(type(error).__name__) if isinstance(error, BaseException) else None,
+            message=self.text(error),
+        )
+
+    def text(self, value: object) -> str | None:
+        """Masked free text. If the user's `scrub` fails, the text is withheld rather than stored unscrubbed."""
+        try:
+            return None if value is None else free_text(value, self._scrub)
+        except Exception:
+            self._writer.drop("text_withheld", "`scrub` or `str` failed on a message, which is stored as <withheld>")
+            return "<withheld>"
+
+    def number(self, value: Any) -> float | None:
+        """A finite number or None. A bad score is counted as a drop, and does not cost the event that carries it."""
+        with self.refusing():
+            if value is not None and not math.isfinite(value):
+                raise ValueError("a score or a count must be a finite number")
+            return None if value is None else float(value)
+        return None
+
+    @contextmanager
+    def refusing(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._refuse(error)
+
+    def _refuse(self, error: Exception) -> None:
+        if isinstance(error, events.BAD_VALUE):
+            self._writer.drop("invalid", free_text(error))
+        else:
+            self._writer.drop("internal_error", type(error).__name__)
+            swallow(error)
+
+
+def _microseconds(at: datetime | float) -> int:
+    seconds = at.timestamp() if isinstance(at, datetime) else at
+    if not 0 <= seconds < _YEAR_3000:
+        raise ValueError("`at` must be a datetime, or seconds since 1970")
+    return round(seconds * 1_000_000)

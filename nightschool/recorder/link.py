@@ -1,0 +1,209 @@
+"""One thread and one connection for all the recorders of a process, and their life through forks and exit."""
+
+import atexit
+import os
+import random
+import sys
+import threading
+import time
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, field
+from queue import Empty, SimpleQueue
+from typing import Literal
+
+from nightschool.formats.advice import NO_ADVICE, Advice, Key
+from nightschool.formats.spool import segment_sizes
+from nightschool.home import Home
+from nightschool.recorder.containment import contained
+from nightschool.recorder.courier import Courier
+from nightschool.recorder.shelf import Shelf
+from nightschool.recorder.writer import Writer
+
+SHIP_SECONDS = 0.25
+POLL_SECONDS = 10.0
+FIRST_READ_SECONDS = 0.5
+EXIT_SECONDS = 5.0
+
+_MAX_BACKOFF_SECONDS = 5.0
+# A generator of its own, because drawing from the shared one would disturb a host that has seeded it.
+_jitter = random.SystemRandom()
+
+Errand = Literal["read", "flush", "close"]
+
+
+@dataclass(eq=False)
+class Request:
+    """Something a caller waits for. While the store is away, a `patient` one is tried again until its deadline."""
+
+    errand: Errand
+    deadline: float
+    patient: bool = True
+    done: Future[bool] = field(default_factory=Future)
+
+    def result(self) -> bool:
+        return bool(wait([self.done], self._remaining()).done) and self.done.result()
+
+    async def aresult(self) -> bool:
+        import asyncio
+
+        finished, _ = await asyncio.wait([asyncio.wrap_future(self.done)], timeout=self._remaining())
+        return bool(finished) and self.done.result()
+
+    def _remaining(self) -> float:
+        return min(max(self.deadline - time.monotonic(), 0.0), threading.TIMEOUT_MAX)
+
+
+class Link:
+    """The thread starts with the first event or read, and ends when a `close` leaves nothing to ship."""
+
+    def __init__(self, home: Home) -> None:
+        self.home = home
+        self.shelf = Shelf(home)
+        self._writers: dict[str, Writer] = {}
+        self._inherited: list[Courier] = []
+        self._reset()
+
+    def _reset(self) -> None:
+        self._courier = Courier(self.home, self._writers, self.shelf)
+        self._requests: SimpleQueue[Request | None] = SimpleQueue()
+        self._thread: threading.Thread | None = None
+        self._starting = threading.RLock()
+        self._finalizer: object = None
+
+    def writer(self, project: str) -> Writer:
+        return self._writers.get(project) or self._writers.setdefault(project, Writer(self.home, project, self.start))
+
+    def advice(self, key: Key) -> Advice:
+        """The newest advice known here. Only the first read of a key, with no copy on disk, waits for the store."""
+        advice = self.shelf.current.get(key)
+        if advice is None:
+            known = self.shelf.follow(key)
+            request = self.ask("read", FIRST_READ_SECONDS, patient=False)
+            if not known:
+                request.result()
+            return self.shelf.current.get(key, NO_ADVICE)
+        if self._thread is None:
+            self.start()
+        return advice
+
+    def ask(self, errand: Errand, timeout: float, *, patient: bool = True) -> Request:
+        request = Request(errand, time.monotonic() + timeout, patient)
+        needed = self.shelf.current if errand == "read" else self._thread or self._has_work() or self.has_leftovers()
+        if needed:
+            self._requests.put(request)
+            self.start()
+        else:
+            request.done.set_result(True)
+        return request
+
+    def close(self, timeout: float) -> Request:
+        for writer in list(self._writers.values()):
+            writer.finish_segment()
+        # A store that this process has never reached is unlikely to appear now, and the host wants to exit.
+        return self.ask("close", timeout, patient=self._courier.has_connected)
+
+    def hurry(self) -> None:
+        """Ship now, without waiting for the next round."""
+        self._requests.put(None)
+
+    def has_leftovers(self) -> bool:
+        return any(segment_sizes(self.home.spool))
+
+    def start(self) -> None:
+        with self._starting:
+            if self._thread:
+                return
+            self._thread = threading.Thread(target=self._run, name="nightschool", daemon=True)
+            try:
+                self._thread.start()
+            except RuntimeError:  # The interpreter is exiting or out of threads. The spool keeps the events.
+                self._thread = None
+            # multiprocessing's children leave by os._exit, which skips atexit but not its own finalizers.
+            workers = sys.modules.get("multiprocessing.util")
+            if workers and not self._finalizer and workers.process.parent_process():
+                self._finalizer = workers.Finalize(None, self.at_exit, exitpriority=-100)
+
+    def at_exit(self) -> None:
+        if self._thread and not self.close(EXIT_SECONDS).result():
+            self._courier.spool_unreported_drops()
+
+    def after_fork(self) -> None:
+        # Closing the inherited connection would close the parent's, so it is kept and never used.
+        self._inherited.append(self._courier)
+        for writer in self._writers.values():
+            writer.start_afresh()
+        self._reset()
+
+    def _has_work(self) -> bool:
+        return any(writer.segments for writer in list(self._writers.values()))
+
+    def _run(self) -> None:
+        waiting: list[Request] = []
+        poll_at, failures = 0.0, 0
+        while True:
+            errands = {request.errand for request in waiting}
+            due = time.monotonic() >= poll_at
+            read = delivered = False
+            with contained():
+                read = not (due or "read" in errands) or self._courier.read()
+                waiting = self._answer(waiting, {"read"}, read)
+                delivered = read and self._courier.deliver(thorough=due or bool(errands - {"read"}))
+            if due and read:
+                poll_at = time.monotonic() + POLL_SECONDS
+            if delivered and "close" in errands:
+                self._retire(waiting)
+                return
+            waiting = self._answer(waiting, {"read", "flush", "close"}, delivered)
+            failures = 0 if delivered or waiting or not self.home.outside_url else failures + 1
+            waiting += self._next_requests(failures)
+
+    def _answer(self, waiting: list[Request], errands: set[str], succeeded: bool) -> list[Request]:
+        """Answer the requests for these errands that are settled, and return all the others."""
+        for request in waiting:
+            hopeful = request.patient and time.monotonic() < request.deadline
+            if request.errand in errands and (succeeded or not hopeful or not self.home.store_url()):
+                request.done.set_result(succeeded)
+        return [request for request in waiting if not request.done.done()]
+
+    def _next_requests(self, failures: int) -> list[Request]:
+        """Sleep until the next round or the next request. While backing off, `hurry` does not cut the sleep short."""
+        seconds = min(SHIP_SECONDS * 2 ** min(failures, 10), _MAX_BACKOFF_SECONDS)
+        wake_at = time.monotonic() + seconds * _jitter.uniform(0.5, 1.0)
+        arrived: list[Request] = []
+        while True:
+            try:
+                request = self._requests.get(timeout=max(wake_at - time.monotonic(), 0.0))
+            except Empty:
+                return arrived
+            if request:
+                arrived.append(request)
+            if request or not failures:
+                wake_at = 0.0
+
+    def _retire(self, waiting: list[Request]) -> None:
+        self._courier.disconnect()
+        self._thread = None
+        if self._has_work() or not self._requests.empty():  # Another thread came while this one was leaving.
+            self.start()
+        self._answer(waiting, {"flush", "close"}, True)
+
+
+_links: dict[Home, Link] = {}
+
+
+def link_to(home: Home) -> Link:
+    return _links.get(home) or _links.setdefault(home, Link(home))
+
+
+def _at_exit() -> None:
+    for link in list(_links.values()):
+        link.at_exit()
+
+
+def _after_fork() -> None:
+    for link in _links.values():
+        link.after_fork()
+
+
+atexit.register(_at_exit)
+os.register_at_fork(after_in_child=_after_fork)

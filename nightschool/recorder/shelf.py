@@ -1,0 +1,37 @@
+"""The advice that this process has asked for: in memory, on disk, and renewed from the store."""
+
+import json
+from contextlib import suppress
+
+from nightschool.formats.advice import NO_ADVICE, Advice, Key, read_cached, write_cached
+from nightschool.formats.shipping import Connection
+from nightschool.home import Home
+
+
+class Shelf:
+    def __init__(self, home: Home) -> None:
+        self.current: dict[Key, Advice] = {}
+        self._home = home
+
+    def follow(self, key: Key) -> bool:
+        """Keep `key` up to date from now on. Return whether anything is known about it yet."""
+        if key in self.current:
+            return True
+        cached = read_cached(self._home.advice, key)
+        self.current.setdefault(key, cached or NO_ADVICE)
+        return cached is not None
+
+    def renew(self, store: Connection) -> None:
+        """Fetch, in one query, whatever differs from the copies held."""
+        held = [key._asdict() | {"tag": advice.tag} for key, advice in self.current.copy().items()]
+        if not held:
+            return
+        for row in store.execute("SELECT * FROM nightschool.read_advice(%s)", (json.dumps(held),)).fetchall():
+            key, advice = Key(*row[:3]), Advice(*row[3:])
+            self.current[key] = advice
+            with suppress(OSError):
+                write_cached(self._home.folder(self._home.advice.name), key, advice)
+
+    def versions(self, project: str) -> dict[str, int | None]:
+        held = self.current.copy().items()
+        return {f"{key.kind}/{key.name}": advice.version for key, advice in held if key.project == project}

@@ -1,0 +1,184 @@
+"""One attempt at a task, and the tool calls within it."""
+
+import os
+import threading
+import time
+from collections.abc import Iterable
+from concurrent.futures import CancelledError
+from contextvars import ContextVar
+from types import TracebackType
+from typing import TYPE_CHECKING, Self
+
+from nightschool.formats import events
+from nightschool.formats.state import Trajectory
+from nightschool.formats.text import checked_action
+from nightschool.recorder.containment import contained
+
+if TYPE_CHECKING:
+    from nightschool.recorder.core import Recorder
+
+current_task: ContextVar["Task | None"] = ContextVar("nightschool_task", default=None)
+
+
+def _is_failure(error: BaseException | None) -> bool:
+    """Cancellation and interrupts say nothing about the agent or its tools."""
+    return isinstance(error, Exception) and not isinstance(error, CancelledError)
+
+
+class _Block:
+    """A `with` block that also works as `async with`. Entering and leaving never wait, so the two are the same."""
+
+    def __enter__(self) -> Self:
+        self._begin()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._end(error)
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._end(error)
+
+    def _begin(self) -> None:
+        raise NotImplementedError
+
+    def _end(self, error: BaseException | None) -> None:
+        raise NotImplementedError
+
+
+class Task(_Block):
+    """One attempt, or one turn of it. `Recorder.task` makes these."""
+
+    def __init__(
+        self,
+        recorder: "Recorder",
+        id: str | None,
+        agent: str,
+        *,
+        task_type: str | None = None,
+        approach: str | None = None,
+        resume: bool = False,
+    ) -> None:
+        self.id, self.agent = id, agent
+        self._recorder, self._journal = recorder, recorder._journal
+        self._details = {"task_type": task_type, "approach": approach, "resume": resume}
+        self._trajectory = recorder._paused.take(id, resume)
+        self._lock = threading.RLock()
+        self._turn: str | None = None
+        self._finished = False
+
+    @property
+    def state(self) -> list[float]:
+        """The state now, as `advise` and `predict` take it."""
+        return self._trajectory.state.copy()
+
+    @property
+    def previous(self) -> str | None:
+        """The name of the last tool call that ended."""
+        return self._trajectory.previous
+
+    def tool(self, name: str) -> "ToolCall":
+        """Record one tool call: `with task.tool("search") as call`."""
+        return ToolCall(self, name)
+
+    def note(self, *, tokens: float | None = None, recall: float | None = None) -> None:
+        """Add to the tokens that the task has used, or set the score of its last retrieval."""
+        with self._lock:
+            self._trajectory.note(self._journal.number(tokens) or 0.0, self._journal.number(recall))
+
+    def order(self, candidates: Iterable[str]) -> list[str]:
+        """Return the candidates in the order given. In shadow mode, also log how the world model ranks them."""
+        names = list(candidates)
+        with contained():
+            if ranking := self._recorder._advise(self.agent, self._trajectory.state, names, self.previous):
+                self._journal.write(
+                    "ranking", at=events.now(), task=self.id, agent=self.agent, scores=ranking["scores"]
+                )
+        return names
+
+    def finish(
+        self,
+        success: bool | None = None,
+        *,
+        quality: float | None = None,
+        error: object = None,
+        expectation_match: float | None = None,
+        used: Iterable[str] = (),
+    ) -> None:
+        """Say how the attempt went. An `error` with no `success` means that it failed."""
+        self._finished = True
+        if error is not None:
+            success = False if success is None else success
+            self._journal.failure(self.agent, self.id, self._turn, None, error)
+        self._journal.outcome(self.id, self._turn, success, quality, expectation_match, used)
+        if success is not True:
+            self._recorder._link.hurry()
+
+    def _begin(self) -> None:
+        self._outer = current_task.get()
+        current_task.set(self)
+        self._turn = os.urandom(16).hex()
+        self._journal.write("turn", id=self._turn, at=events.now(), task=self.id, agent=self.agent, **self._details)
+
+    def _end(self, error: BaseException | None) -> None:
+        # Not `reset`, which raises if a framework leaves the block in another context than it entered.
+        current_task.set(self._outer)
+        if _is_failure(error):
+            self.finish(False, error=error)
+        elif not self._finished:
+            self._recorder._paused.keep(self.id, self._trajectory)
+
+
+class ToolCall(_Block):
+    """One call of a tool. Its arguments and its result are never seen, and so never stored."""
+
+    def __init__(self, task: Task, name: str) -> None:
+        self._task, self._name = task, name
+        self._failed = False
+        self._error: object = None
+
+    def fail(self, error: object = None) -> None:
+        """Mark the call as failed, for a tool that returns its error instead of raising it."""
+        self._failed, self._error = True, error
+
+    def _begin(self) -> None:
+        task = self._task
+        with task._lock:
+            self._before, self._previous = task._trajectory.state, task._trajectory.previous
+        self._started = time.perf_counter()
+
+    def _end(self, error: BaseException | None) -> None:
+        seconds, task = time.perf_counter() - self._started, self._task
+        if _is_failure(error):
+            self.fail(error)
+        elif error is not None and not self._failed:
+            return
+        with task._journal.refusing():
+            name, ok = checked_action(self._name), not self._failed
+            with task._lock:
+                after = task._trajectory.advance(name, ok, seconds)
+            if task._recorder.mode != "off":
+                task._journal.transition(task.agent, task.id, self._before, name, after, ok, self._previous)
+            if self._failed and (task.id is not None or task._recorder.mode != "off"):
+                task._journal.failure(task.agent, task.id, task._turn, name, self._error)
+
+
+class Paused:
+    """The trajectories of unfinished attempts, so that a turn resumed in this process goes on from the same state."""
+
+    _LIMIT = 1024
+
+    def __init__(self) -> None:
+        self._by_task: dict[str | None, Trajectory] = {}
+
+    def take(self, task: str | None, resume: bool) -> Trajectory:
+        paused = self._by_task.pop(task, None)
+        return paused if paused and resume else Trajectory()
+
+    def keep(self, task: str | None, trajectory: Trajectory) -> None:
+        self._by_task[task] = trajectory
+        if len(self._by_task) > self._LIMIT:
+            for oldest in list(self._by_task)[: self._LIMIT // 4]:
+                self._by_task.pop(oldest, None)
