@@ -1,6 +1,6 @@
 """Publishing, holding and withdrawing advice of any kind."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 from uuid import UUID
 
@@ -23,13 +23,25 @@ class Decision:
     run: UUID | None = None
 
 
+@dataclass(frozen=True)
+class Move:
+    """The version served before and after an operator's action. None means that nothing is served."""
+
+    before: int | None
+    after: int | None
+
+    def __str__(self) -> str:
+        before, after = (f"version {number}" if number else "no advice" for number in (self.before, self.after))
+        return f"from {before} to {after}"
+
+
 def lock_key(store: Store, key: Key) -> None:
     """Keep others from publishing or moving this advice until the transaction ends."""
     lock(store, "advice", *key)
 
 
-def publish(store: Store, key: Key, body: Any, evidence: Any, run: UUID | None = None) -> tuple[int, bool]:
-    """Add a version and serve it, unless a rollback holds. Return its number and whether it is served.
+def publish(store: Store, key: Key, body: Any, evidence: Any, run: UUID | None = None) -> int:
+    """Add a version and serve it, unless a rollback holds. Return its number.
 
     The caller's transaction must hold the key's lock.
     """
@@ -42,12 +54,18 @@ def publish(store: Store, key: Key, body: Any, evidence: Any, run: UUID | None =
             ), served AS (
                 INSERT INTO nightschool.serving AS s SELECT * FROM added
                 ON CONFLICT (project, kind, name) DO UPDATE SET version = excluded.version WHERE NOT s.held
-                RETURNING 1
             )
-            SELECT version, EXISTS (SELECT FROM served) AS served FROM added""",
+            SELECT version FROM added""",
         key._asdict() | {"body": Json(body), "evidence": Jsonb(evidence), "run": run},
     ).fetchall()[0]
-    return row.version, row.served
+    return int(row.version)
+
+
+def published_by(store: Store, key: Key, run: UUID | None) -> tuple[int, Any] | None:
+    """The version and evidence that a flow run has already published, if it has."""
+    query = f"SELECT version, evidence FROM nightschool.advice WHERE {_KEY} AND run = %(run)s"
+    row = store.execute(query, key._asdict() | {"run": run}).fetchone()
+    return (row.version, row.evidence) if row else None
 
 
 def served(store: Store, key: Key) -> Advice:
@@ -68,22 +86,22 @@ def served_keys(store: Store) -> dict[Key, str]:
     return {Key(*row[:3]): row.tag for row in rows}
 
 
-def roll_back(store: Store, key: Key, decision: Decision) -> dict[str, int | None]:
+def roll_back(store: Store, key: Key, decision: Decision) -> Move:
     """Serve the version before the present one, or nothing if there is none, and hold that until `release`."""
     return _move(store, key, decision, "rollback")
 
 
-def release(store: Store, key: Key, decision: Decision) -> dict[str, int | None]:
+def release(store: Store, key: Key, decision: Decision) -> Move:
     """End a hold and serve the newest version."""
     return _move(store, key, decision, "release")
 
 
-def _move(store: Store, key: Key, decision: Decision, action: str) -> dict[str, int | None]:
+def _move(store: Store, key: Key, decision: Decision, action: str) -> Move:
     backwards = action == "rollback"
     with store.transaction():
         lock_key(store, key)
         if done := store.execute("SELECT detail FROM nightschool.audit WHERE run = %s", (decision.run,)).fetchone():
-            return dict(done.detail)
+            return Move(**done.detail)
         now = store.execute(f"SELECT version, held FROM nightschool.serving WHERE {_KEY}", key._asdict()).fetchone()
         subject = f"the {key.kind.replace('_', ' ')} of {key.name!r} in project {key.project!r}"
         if backwards and (now is None or now.version is None):
@@ -97,9 +115,9 @@ def _move(store: Store, key: Key, decision: Decision, action: str) -> dict[str, 
                 ) WHERE {_KEY} RETURNING version""",
             key._asdict() | {"backwards": backwards, "now": now.version},
         ).fetchall()[0]
-        detail = {"from": now.version, "to": moved.version}
-        audit(store, key, action, decision, detail)
-    return detail
+        move = Move(now.version, moved.version)
+        audit(store, key, action, decision, asdict(move))
+    return move
 
 
 def withdraw(store: Store, key: Key) -> int:

@@ -1,6 +1,6 @@
 """Reading recorded events back, and storing imported ones."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from typing import Any, LiteralString, NamedTuple
 from uuid import UUID
 
@@ -29,7 +29,7 @@ class Imported(NamedTuple):
     events: list[bytes]
 
 
-def export(store: Store, what: str, project: str | None, agent: str | None) -> Iterator[dict[str, Any]]:
+def export(store: Store, what: str, project: str | None, agent: str | None) -> Generator[dict[str, Any]]:
     """Stream one kind of event from a single snapshot."""
     with store.transaction(), store.cursor("export", row_factory=dict_row, binary=True) as cursor:
         cursor.itersize = 5_000
@@ -41,7 +41,7 @@ def export(store: Store, what: str, project: str | None, agent: str | None) -> I
 
 
 def store_imported(store: Store, project: str, records: Sequence[Imported]) -> list[Imported]:
-    """Store the records not seen before, and only the transitions of those seen before a reset. Return what was stored."""
+    """Store new records, and only the transitions of those known from before a reset. Return what was stored."""
     with store.transaction():
         lock(store, "import", project)
         claimed = store.execute(

@@ -6,7 +6,7 @@ from nightschool.exceptions import NightschoolError
 from nightschool.models.store import Store, lock
 
 _MIGRATIONS = Path(__file__).with_name("migrations")
-_OLDEST_POSTGRES = 15
+OLDEST_POSTGRES = 15
 
 # Revisions are read from file names such as r0001_spine.py, because importing Alembic costs half a second.
 HEAD = max(path.name[1:5] for path in (_MIGRATIONS / "versions").glob("r*.py"))
@@ -50,7 +50,7 @@ def migrate(store: Store) -> None:
 
 
 def _check_server(store: Store) -> None:
-    if (major := store.info.server_version // 10_000) < _OLDEST_POSTGRES:
-        raise NightschoolError(f"the store runs PostgreSQL {major}; Nightschool needs {_OLDEST_POSTGRES} or later")
+    if (major := store.info.server_version // 10_000) < OLDEST_POSTGRES:
+        raise NightschoolError(f"the store runs PostgreSQL {major}; Nightschool needs {OLDEST_POSTGRES} or later")
     if (encoding := store.info.parameter_status("server_encoding")) != "UTF8":
         raise NightschoolError(f"the database is encoded in {encoding}; create one with ENCODING 'UTF8'")

@@ -67,11 +67,11 @@ class AgentSettings(Section):
 
 
 class WorldModelSettings(Section):
-    warm_min: int = Field(50, ge=5)
-    trained_min: int = Field(200, ge=5)
-    train_every: int = Field(25, ge=1)
-    max_buffer: int = Field(20_000, ge=5, le=1_000_000)
-    half_life: float = Field(250.0, ge=10)
+    warm_min: int = Field(default=50, ge=5)
+    trained_min: int = Field(default=200, ge=5)
+    train_every: int = Field(default=25, ge=1)
+    max_buffer: int = Field(default=20_000, ge=5, le=1_000_000)
+    half_life: float = Field(default=250.0, ge=10)
     goal: Goal = {}
     agents: dict[str, AgentSettings] = {}
 
@@ -149,7 +149,7 @@ def _checked(values: dict[str, Any], file: Path | None) -> Settings:
     try:
         return Settings.model_validate(values)
     except ValidationError as error:
-        source = " with ".join(filter(None, [str(file or "the stored settings"), variables and "AITHER_AGENT_WM_*"]))
+        source = f"{file or 'the stored settings'}{' with AITHER_AGENT_WM_*' if variables else ''}"
         raise NightschoolError(f"{source}: {'; '.join(map(_explain, error.errors()))}") from None
 
 

@@ -1,4 +1,4 @@
-"""The tables as SQLModel classes, for ORM users and for Alembic's comparison. A test holds them equal to the migrations."""
+"""The tables as SQLModel classes. A test holds them equal to what the migrations produce."""
 
 from datetime import datetime
 from typing import Any

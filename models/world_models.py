@@ -3,16 +3,17 @@
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
-from uuid import UUID
 
 from psycopg.rows import class_row
 from psycopg.types.json import Jsonb
 
 from nightschool.exceptions import NightschoolError
 from nightschool.formats.advice import Key
+from nightschool.formats.state import DEFAULT_GOAL
 from nightschool.formats.world_models import KIND
 from nightschool.models import advice
 from nightschool.models.advice import Decision
+from nightschool.models.settings import WorldModelSettings
 from nightschool.models.store import Store
 
 
@@ -30,11 +31,14 @@ class Agent:
     evidence: dict[str, Any] | None
     newest_version: int | None
     newest_evidence: dict[str, Any] | None
-    newest_run: UUID | None
 
     @property
     def key(self) -> Key:
         return key_of(self.project, self.name)
+
+    def goal(self, settings: WorldModelSettings) -> dict[str, float]:
+        own = settings.agents.get(self.name)
+        return DEFAULT_GOAL | settings.goal | (self.imported_goal or {}) | (own.goal if own else {})
 
 
 class Columns(NamedTuple):
@@ -57,13 +61,13 @@ def agents(store: Store, project: str | None = None, name: str | None = None) ->
     query = """
         SELECT a.project, a.agent AS name, a.seen, a.imported_goal, coalesce(s.held, false) AS held,
                served.version, served.at AS published_at, served.evidence,
-               newest.version AS newest_version, newest.evidence AS newest_evidence, newest.run AS newest_run
+               newest.version AS newest_version, newest.evidence AS newest_evidence
         FROM nightschool.agents a
         LEFT JOIN nightschool.serving s ON (s.project, s.kind, s.name) = (a.project, %(kind)s, a.agent)
         LEFT JOIN nightschool.advice served
             ON (served.project, served.kind, served.name, served.version) = (s.project, s.kind, s.name, s.version)
         LEFT JOIN LATERAL (
-            SELECT version, evidence, run FROM nightschool.advice n
+            SELECT version, evidence FROM nightschool.advice n
             WHERE (n.project, n.kind, n.name) = (s.project, s.kind, s.name) ORDER BY version DESC LIMIT 1
         ) newest ON true
         WHERE (%(project)s::text IS NULL OR a.project = %(project)s) AND (%(name)s::text IS NULL OR a.agent = %(name)s)
@@ -96,6 +100,15 @@ def newest_transitions(store: Store, agent: Agent, limit: int) -> Columns:
         binary=True,
     ).fetchall()[0]
     return Columns(*row)
+
+
+def calls_by_action(store: Store, agent: Agent) -> list[tuple[str, int, float]]:
+    """Each action's count and success rate over all the agent's transitions, the most used first."""
+    return store.execute(
+        """SELECT action, count(*) AS calls, avg(ok::integer)::float8 FROM nightschool.transitions
+           WHERE project = %s AND agent = %s GROUP BY action ORDER BY calls DESC, action""",
+        (agent.project, agent.name),
+    ).fetchall()
 
 
 def register_import(store: Store, project: str, name: str, goal: dict[str, float]) -> None:

@@ -47,5 +47,5 @@ class Home:
         """The store's address now. It is None while the embedded store is stopped, and changes when that restarts."""
         try:
             return self.outside_url or self.address_file.read_text()
-        except (FileNotFoundError, NotADirectoryError):
+        except OSError:
             return None

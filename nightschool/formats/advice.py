@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -45,6 +46,11 @@ def write_cached(folder: Path, key: Key, advice: Advice) -> None:
         Path(draft).replace(_path(folder, key))
     finally:
         Path(draft).unlink(missing_ok=True)
+
+
+def remove_cached_except(folder: Path, keys: Iterable[Key]) -> None:
+    for path in set(folder.glob("*.json")) - {_path(folder, key) for key in keys}:
+        path.unlink(missing_ok=True)
 
 
 def _path(folder: Path, key: Key) -> Path:

@@ -61,6 +61,10 @@ def is_transition(encoded: bytes) -> bool:
     return encoded[0] == 0
 
 
+def worked(transition: bytes) -> bool:
+    return transition[_STATES_END:].split(b",", 2)[1] == b"1"
+
+
 def bundle(events: Iterable[bytes]) -> tuple[str, bytes]:
     """Join events, unparsed, into a JSON object of arrays by kind, and the states of the transitions among them."""
     by_kind: dict[bytes, list[bytes]] = defaultdict(list)

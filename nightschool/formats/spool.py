@@ -1,7 +1,7 @@
 """The spool's files: append-only segments of checksummed events.
 
 A segment is one line of JSON (`version`, `project`) and then frames: a marker, a length, a CRC-32 and the event. Its
-writer holds an exclusive `flock` on it, so a segment that can be locked is finished, whether its writer closed it or died.
+writer holds an exclusive `flock` on it, so a segment that can be locked is finished, even if the writer died.
 """
 
 import fcntl

@@ -84,3 +84,8 @@ def checked_action(action: object) -> str:
     if not isinstance(action, str) or not 0 < len(action) <= MAX_NAME or _UNSTORABLE.search(action):
         raise ValueError(f"a tool's name must be 1 to {MAX_NAME} characters of text, with no NUL or lone surrogate")
     return action
+
+
+def printable(value: object) -> str:
+    """Text on one line, with control characters spelt out so that they cannot drive a terminal or break a table."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(value))

@@ -5,6 +5,7 @@ from typing import Literal, TypedDict
 KIND = "world_model"
 FORMAT = 1
 BACKEND = "builtin"
+BASELINE = "do_nothing"
 
 Stage = Literal["cold", "warm", "trained"]
 STAGES: tuple[Stage, ...] = ("cold", "warm", "trained")

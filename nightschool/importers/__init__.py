@@ -1,0 +1,1 @@
+"""Turning files into events, and world models into awdk's files."""

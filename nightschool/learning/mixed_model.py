@@ -26,16 +26,11 @@ class Fit:
 
 
 class Design:
-    """Weighted rows, sorted by group and then by cell. Feature 0 is the constant 1, and a cell lies within one group."""
+    """Weighted rows, sorted by group and then by cell. Feature 0 is the constant 1, and a cell lies in one group."""
 
     def __init__(self, features: Floats, weights: Floats, groups: Codes, cells: Codes, has_offset: Flags) -> None:
-        self.features, self.weights, self.groups, self.cells, self.has_offset = (
-            features,
-            weights,
-            groups,
-            cells,
-            has_offset,
-        )
+        self.features, self.weights = features, weights
+        self.groups, self.cells, self.has_offset = groups, cells, has_offset
         self.weighted = features * weights[:, None]
         self.cell_starts = _starts(cells)
         self.cell_groups = groups[self.cell_starts]

@@ -5,13 +5,12 @@ from typing import TypedDict
 
 import numpy as np
 
-from nightschool.formats.world_models import Effect, Stage
+from nightschool.formats.world_models import BASELINE, Effect, Stage
 from nightschool.learning import dynamics
 from nightschool.learning.dynamics import FIRST, MIN_CALLS, REPEAT, STATE, Dynamics, Experience, Sample
 from nightschool.learning.mixed_model import Flags, Floats
 
 MAX_ACTIONS = 500
-BASELINE = "do_nothing"
 
 _HELD_OUT = 0.2
 # States lie in 0..1. One wild value would outweigh thousands of good rows in a least-squares fit.
@@ -47,7 +46,7 @@ def choose(experience: Experience, stage: Stage, half_life: float) -> Choice:
     later = _later_tasks(data)
     train, test = data.rows(~later), data.rows(later)
     evidence = Evidence(errors={}, trained_on=len(train), held_out=len(test), left_out=len(experience) - len(data))
-    if not len(test) or train.counts().max(initial=0) < MIN_CALLS:
+    if stage == "cold" or not len(test) or train.counts().max(initial=0) < MIN_CALLS:
         return Choice("none", {}, evidence)
 
     sample = Sample(train, half_life)
@@ -71,6 +70,12 @@ def assess(name: str, effects: dict[str, Effect], experience: Experience) -> Evi
             model.coefficients[index, :, STATE] = effect["slopes"]
     errors = {name: model.error(test), BASELINE: _baseline(test)} if len(test) else {}
     return Evidence(errors=errors, trained_on=0, held_out=len(test), left_out=len(experience) - len(data))
+
+
+def as_diagonal(experience: Experience, half_life: float) -> dict[str, Effect]:
+    """Fit the diagonal model on everything, for a reader that can hold no richer one."""
+    sample = Sample(_usable(experience), half_life)
+    return _effects(dynamics.fit_diagonal(sample), sample)
 
 
 def beats_baseline(model: str, evidence: Evidence) -> bool:
@@ -111,10 +116,10 @@ def _effects(model: Dynamics, sample: Sample) -> dict[str, Effect]:
     counts, successes = data.counts(), np.bincount(data.actions, data.ok, len(data.names))
     means = dynamics.fit_mean(sample).coefficients[:, :, 0]
     effects = {}
-    for action in sample.actions:
+    for action in sample.actions.tolist():
         coefficients, after = model.coefficients[action], model.offsets[action, :-1].copy()
         after[action] += coefficients[:, REPEAT]
-        matters = np.flatnonzero(np.abs(after).max(axis=1) > 1e-5)
+        matters = np.flatnonzero(np.abs(after).max(axis=1) > 1e-5).tolist()
         effects[data.names[action]] = Effect(
             count=int(counts[action]),
             success_rate=float(successes[action] / counts[action]),

@@ -205,7 +205,7 @@ class Recorder:
         return bool(self.stats()["stage"] != "cold")
 
     def close(self, timeout: float = EXIT_SECONDS) -> bool:
-        """Flush, then let go of the thread and the connection. Safe in a signal handler; recording again reopens them."""
+        """Flush, then end the thread and the connection. Safe in a signal handler; recording again reopens them."""
         return self._link.close(timeout).result()
 
     async def aclose(self, timeout: float = EXIT_SECONDS) -> bool:

@@ -33,6 +33,8 @@ class Courier:
 
     def read(self) -> bool:
         """Renew the advice. Return False if the store is away."""
+        if self._home.store_url() is None:
+            self._shelf.reload()
         return self._with_store(self._shelf.renew)
 
     def deliver(self, *, thorough: bool) -> bool:

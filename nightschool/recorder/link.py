@@ -148,7 +148,7 @@ class Link:
                 read = not (due or "read" in errands) or self._courier.read()
                 waiting = self._answer(waiting, {"read"}, read)
                 delivered = read and self._courier.deliver(thorough=due or bool(errands - {"read"}))
-            if due and read:
+            if due and (read or not self.home.store_url()):
                 poll_at = time.monotonic() + POLL_SECONDS
             if delivered and "close" in errands:
                 self._retire(waiting)

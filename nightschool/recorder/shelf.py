@@ -32,6 +32,13 @@ class Shelf:
             with suppress(OSError):
                 write_cached(self._home.folder(self._home.advice.name), key, advice)
 
+    def reload(self) -> None:
+        """Read the copies on disk again. While the embedded store is stopped, commands publish through them."""
+        for key, advice in self.current.copy().items():
+            cached = read_cached(self._home.advice, key) or NO_ADVICE
+            if cached.tag != advice.tag and self._home.advice.is_dir():
+                self.current[key] = cached
+
     def versions(self, project: str) -> dict[str, int | None]:
         held = self.current.copy().items()
         return {f"{key.kind}/{key.name}": advice.version for key, advice in held if key.project == project}

@@ -1,0 +1,48 @@
+"""The peer's half of each benchmark. It runs in awdk's environment, with JSON on standard input and output."""
+
+import json
+import sys
+import time
+from typing import Any
+
+from adk.worldmodel import BuiltinWorldModel
+from timing import microseconds_each
+
+Rows = list[list[Any]]
+
+
+def _trained(rows: Rows, name: str = "bench") -> Any:
+    model = BuiltinWorldModel(name)
+    for row in rows:
+        model.record(*row[:4])
+    model.bootstrap()
+    return model
+
+
+def record(rows: Rows, timed: int) -> float:
+    return microseconds_each(_trained(rows).record, [row[:4] for row in rows[:timed]])
+
+
+def advise(rows: Rows, candidates: list[str]) -> float:
+    return microseconds_each(_trained(rows).advise, [(row[0], candidates) for row in rows[:5_000]])
+
+
+def refit(rows: Rows, agents: int) -> float:
+    model = _trained(rows)
+    model.save()
+    started = time.perf_counter()
+    for _ in range(agents):
+        model = BuiltinWorldModel("bench")
+        model.load()
+        assert len(model._transitions) == len(rows)
+        model._fit()
+        model.save()
+    return time.perf_counter() - started
+
+
+def predict(splits: list[tuple[Rows, Rows]]) -> list[Rows]:
+    models = [(_trained(train), test) for train, test in splits]
+    return [[model.predict(row[0], row[1]) for row in test] for model, test in models]
+
+
+print(json.dumps(globals()[sys.argv[1]](**json.load(sys.stdin))))

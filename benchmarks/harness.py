@@ -1,0 +1,96 @@
+"""What the benchmarks share: a throwaway store, the peer's environment, and simulated transitions."""
+
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from nightschool.deployments import store
+from nightschool.formats.state import Trajectory
+from nightschool.home import Home
+
+ROOT = Path(__file__).parents[1]
+DATA = Path(os.environ.get("NIGHTSCHOOL_TEST_DATA", ROOT.parent / "shared" / "data"))
+
+_PEER_PACKAGES = ("awdk==3.8.92", "awm==0.6.1")
+_PEER_NEEDS = ("pyyaml", "httpx")
+
+Row = tuple[list[float], str, list[float], bool, str | None, str]
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    value: float
+    detail: str
+    at_least: float | None = None
+    at_most: float | None = None
+
+    @property
+    def met(self) -> bool:
+        return (self.at_least or 0) <= self.value <= (self.at_most or float("inf"))
+
+    def __str__(self) -> str:
+        target = f">= {self.at_least:,g}" if self.at_least else f"<= {self.at_most:,g}" if self.at_most else ""
+        verdict = f"{target} {'met' if self.met else 'MISSED'}" if target else ""
+        return f"{self.name:<58} {self.value:>11,.2f}  {verdict:<18} {self.detail}"
+
+
+@contextmanager
+def throwaway_home() -> Iterator[Home]:
+    with tempfile.TemporaryDirectory(prefix="nightschool-benchmark-") as folder:
+        for name in [name for name in os.environ if name.startswith(("NIGHTSCHOOL_", "AITHER_"))]:
+            del os.environ[name]
+        os.environ |= {"NIGHTSCHOOL_HOME": folder, "AITHER_AGENT_WM_DIR": f"{folder}/awdk"}
+        home = Home.from_environment()
+        with store.running(home):
+            yield home
+
+
+@cache
+def peer_python() -> Path:
+    """awdk lives in an environment of its own, which is made on first use."""
+    folder = ROOT / "build" / "peers" / "awdk"
+    python = folder / "bin" / "python"
+    if not (folder / "ready").exists():
+        subprocess.run(["uv", "venv", "-q", "--clear", "--python", sys.executable, folder], check=True)
+        install = ["uv", "pip", "install", "-q", "--compile-bytecode", "--python", str(python)]
+        subprocess.run([*install, "--no-deps", *_PEER_PACKAGES], check=True)
+        subprocess.run([*install, *_PEER_NEEDS], check=True)
+        (folder / "ready").touch()
+    return python
+
+
+def ask_peer(job: str, **arguments: object) -> Any:
+    """Call a function of `awdk_side.py` in the peer's environment."""
+    command = [peer_python(), Path(__file__).with_name("awdk_side.py"), job]
+    return json.loads(subprocess.check_output(command, input=json.dumps(arguments), text=True))
+
+
+def simulated_rows(count: int, tools: int, seed: int = 0) -> list[Row]:
+    """Tasks of 1 to 12 calls, on tools that succeed between 50% and 99% of the time."""
+    chance = random.Random(seed)
+    rates = {f"tool_{index}": chance.uniform(0.5, 0.99) for index in range(tools)}
+    rows: list[Row] = []
+    while len(rows) < count:
+        trajectory, task = Trajectory(), f"task-{len(rows)}"
+        for tool in chance.choices(list(rates), k=chance.randint(1, 12)):
+            before, previous, ok = trajectory.state, trajectory.previous, chance.random() < rates[tool]
+            trajectory.note(tokens=chance.randrange(2_000), recall=chance.random())
+            rows.append((before, tool, trajectory.advance(tool, ok, chance.random()), ok, previous, task))
+    return rows[:count]
+
+
+def peak_megabytes(code: str) -> tuple[float, float]:
+    """Run code that prints a time in seconds, in a fresh process. Return that time and the process's peak memory."""
+    report = "; print([line.split()[1] for line in open('/proc/self/status') if 'VmHWM' in line][0])"
+    seconds, kilobytes = subprocess.check_output([sys.executable, "-c", code + report], cwd=ROOT, text=True).split()
+    return float(seconds), int(kilobytes) / 1024

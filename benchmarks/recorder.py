@@ -1,0 +1,92 @@
+"""The agent's side: recording, advising, importing the library and shipping."""
+
+import statistics
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.harness import Figure, ask_peer, peak_megabytes, peer_python, simulated_rows
+from benchmarks.timing import microseconds_each
+from nightschool import Recorder
+from nightschool.formats import events
+from nightschool.formats.spool import segment_sizes
+from nightschool.home import Home
+from nightschool.models.settings import WorldModelSettings
+from nightschool.models.store import connect
+from nightschool.recorder.writer import Writer
+from nightschool.tasks.refit import refit
+
+
+def record(home: Home) -> Iterator[Figure]:
+    """With the store up, so that the shipping thread competes for the interpreter as it does in use."""
+    rows = simulated_rows(20_000, 12)
+    theirs = ask_peer("record", rows=rows, timed=2_000)
+    with Recorder("bench") as rec:
+        rec.record(*rows[0][:5])
+        rec.flush()
+        ours = microseconds_each(rec.record, [row[:5] for row in rows])
+        yield Figure("record, times faster", theirs / ours, f"{ours:.1f} µs against {theirs:.1f} µs", at_least=12)
+
+        def task_of_five(name: str) -> None:
+            with rec.task(name) as task:
+                for row in rows[:5]:
+                    with task.tool(row[1]):
+                        pass
+                task.finish(success=True)
+
+        ours = microseconds_each(task_of_five, [(f"task-{index}",) for index in range(4_000)]) / 5
+        detail = f"{ours:.1f} µs a call, with its state and its share of the task"
+        yield Figure("task.tool against awdk's bare record, times faster", theirs / ours, detail)
+
+
+def advise(home: Home) -> Iterator[Figure]:
+    for tools, target in ((12, 3), (120, None)):
+        rows, candidates = simulated_rows(20_000, tools), [f"tool_{index}" for index in range(tools)]
+        with Recorder(f"bench-{tools}", mode="shadow") as rec, connect() as store:
+            for row in rows:
+                rec.record(*row[:5])
+            rec.flush()
+            refit(store, "default", rec.name, WorldModelSettings())
+            rec.refresh()
+            assert len((rec.advise(rows[0][0], candidates) or {"order": []})["order"]) == tools
+            theirs = ask_peer("advise", rows=rows, candidates=candidates)
+            ours = microseconds_each(rec.advise, [(row[0], candidates, row[4]) for row in rows[:5_000]])
+        detail = f"{ours:.1f} µs against {theirs:.1f} µs"
+        yield Figure(f"advise on {tools} candidates, times faster", theirs / ours, detail, at_least=target)
+
+
+def import_time(home: Home) -> Iterator[Figure]:
+    def milliseconds(python: Path | str, statement: str) -> float:
+        code = f"import time; t = time.perf_counter(); {statement}; print(time.perf_counter() - t)"
+        return statistics.median(float(subprocess.check_output([python, "-c", code])) for _ in range(7)) * 1e3
+
+    ours = milliseconds(sys.executable, "from nightschool import Recorder")
+    theirs = milliseconds(peer_python(), "import adk.worldmodel")
+    yield Figure(
+        "import time, as a share of awdk's", ours / theirs, f"{ours:.0f} ms against {theirs:.0f} ms", at_most=0.5
+    )
+
+
+def ship(home: Home) -> Iterator[Figure]:
+    """A fresh recorder finds a dead process's spool and ships it."""
+    rows, peaks = simulated_rows(20_000, 12), []
+    code = (
+        "import time, nightschool; t = time.perf_counter(); "
+        "assert nightschool.Recorder('bench').flush(600); print(time.perf_counter() - t)"
+    )
+    for count in (100_000, 1_000_000):
+        writer = Writer(home, "default", on_work=lambda: None)
+        for index in range(count):
+            before, action, after, ok, previous, task = rows[index % len(rows)]
+            writer.append(events.transition(events.now(), f"bench-{count}", task, before, action, after, ok, previous))
+        writer.start_afresh()
+        seconds, peak = peak_megabytes(code)
+        peaks.append(peak)
+        with connect() as store:
+            query = "SELECT count(*) FROM nightschool.transitions WHERE agent = %s"
+            assert store.execute(query, (f"bench-{count}",)).fetchone() == (count,)
+        assert not list(segment_sizes(home.spool))
+    yield Figure("ship a spool of 1M events, events a second", count / seconds, f"{seconds:.1f} s", at_least=100_000)
+    detail = f"{peaks[1]:.0f} MB against {peaks[0]:.0f} MB"
+    yield Figure("peak memory shipping 1M events, over 100,000", peaks[1] / peaks[0], detail, at_most=1.2)

@@ -1,0 +1,77 @@
+"""Keeping Prefect's schedules in step with the settings, and its runs in step with reality."""
+
+import hashlib
+from datetime import UTC, datetime, timedelta
+from uuid import UUID
+
+from prefect.automations import Automation
+from prefect.client.orchestration import PrefectClient
+from prefect.client.schemas.actions import DeploymentScheduleCreate
+from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas.objects import StateType
+from prefect.client.schemas.schedules import CronSchedule
+from prefect.client.schemas.sorting import FlowRunSort
+from prefect.events.actions import ChangeFlowRunState
+from prefect.events.schemas.automations import EventTrigger, Posture
+from prefect.states import Crashed
+
+from nightschool.deployments.prefect_server import HEARTBEAT_SECONDS
+
+_OURS = "settings-"
+_WATCHDOG = "Mark silent runs as crashed"
+
+
+async def set_schedule(client: PrefectClient, deployment: UUID, cron: str, timezone: str) -> None:
+    """Replace the schedule that the settings made, if they have changed. What operators did in the UI stays."""
+    slug = _OURS + hashlib.sha256(f"{cron} {timezone}".encode()).hexdigest()[:8] if cron else None
+    present = await client.read_deployment_schedules(deployment)
+    for schedule in present:
+        if (schedule.slug or "").startswith(_OURS) and schedule.slug != slug:
+            await client.delete_deployment_schedule(deployment, schedule.id)
+    if slug and all(schedule.slug != slug for schedule in present):
+        wanted = DeploymentScheduleCreate(schedule=CronSchedule(cron=cron, timezone=timezone), slug=slug)
+        await client.create_deployment_schedules(deployment, [wanted])
+
+
+async def collapse_missed_runs(client: PrefectClient, deployments: list[UUID]) -> None:
+    """Of a deployment's overdue scheduled runs, keep the newest: one run does the work of them all."""
+    overdue = FlowRunFilter.model_validate(
+        {
+            "deployment_id": {"any_": deployments},
+            "state": {"type": {"any_": [StateType.SCHEDULED]}},
+            "expected_start_time": {"before_": datetime.now(UTC)},
+        }
+    )
+    kept = set()
+    for run in await client.read_flow_runs(flow_run_filter=overdue, sort=FlowRunSort.EXPECTED_START_TIME_DESC):
+        if run.auto_scheduled:
+            if (work := (run.deployment_id, repr(run.parameters))) in kept:
+                await client.delete_flow_run(run.id)
+            kept.add(work)
+
+
+async def crash_stale_runs(client: PrefectClient, deployments: list[UUID]) -> None:
+    """Before the runner starts, no run of a deployment can really be under way."""
+    under_way = [StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
+    stale = FlowRunFilter.model_validate(
+        {"deployment_id": {"any_": deployments}, "state": {"type": {"any_": under_way}}}
+    )
+    for run in await client.read_flow_runs(flow_run_filter=stale):
+        await client.set_flow_run_state(run.id, Crashed(message="Nightschool stopped during this run."), force=True)
+
+
+async def watch_heartbeats(client: PrefectClient) -> None:
+    """Have the server mark a run as crashed when it has missed three heartbeats."""
+    if await client.read_automations_by_name(_WATCHDOG):
+        return
+    endings = {f"prefect.flow-run.{name}" for name in ("Completed", "Failed", "Cancelled", "Crashed")}
+    trigger = EventTrigger(
+        after={"prefect.flow-run.heartbeat"},
+        expect={"prefect.flow-run.heartbeat", *endings},
+        for_each={"prefect.resource.id"},
+        posture=Posture.Proactive,
+        threshold=1,
+        within=timedelta(seconds=3 * HEARTBEAT_SECONDS),
+    )
+    crash = ChangeFlowRunState(name="Crashed", state=StateType.CRASHED, message="The heartbeats stopped.", force=False)
+    await client.create_automation(Automation(name=_WATCHDOG, trigger=trigger, actions=[crash]))

@@ -1,0 +1,44 @@
+"""Opening the store for a command, whether or not `up` is running."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from nightschool.deployments import postgres
+from nightschool.formats import shipping
+from nightschool.formats.advice import read_cached, remove_cached_except, write_cached
+from nightschool.home import Home
+from nightschool.models import advice, schema
+from nightschool.models.store import Store, connect
+
+
+@contextmanager
+def running(home: Home) -> Iterator[None]:
+    """Have the store running and migrated for the block."""
+    with postgres.lease(home):
+        with connect(home) as store:
+            schema.migrate(store)
+        try:
+            yield
+        finally:
+            if not home.outside_url and postgres.postmaster(home):
+                _publish_to_disk(home)
+
+
+@contextmanager
+def opened(home: Home) -> Iterator[Store]:
+    """Connect, having first shipped this home's spool, so that the command sees all that was recorded here."""
+    with running(home), connect(home) as store:
+        shipping.sweep(store, home.spool)
+        yield store
+
+
+def _publish_to_disk(home: Home) -> None:
+    """The embedded store may be about to stop, so leave its advice where this home's agents will still find it."""
+    folder = home.folder(home.advice.name)
+    with connect(home) as store:
+        served = advice.served_keys(store)
+        for key, tag in served.items():
+            cached = read_cached(folder, key)
+            if cached is None or cached.tag != tag:
+                write_cached(folder, key, advice.served(store, key))
+    remove_cached_except(folder, served)

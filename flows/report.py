@@ -1,0 +1,69 @@
+"""The Markdown artifact that every flow leaves: what changed, and why."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from uuid import UUID
+
+from prefect import get_run_logger
+from prefect.artifacts import create_markdown_artifact
+from prefect.runtime import flow_run
+
+from nightschool.exceptions import NightschoolError
+from nightschool.formats.text import free_text, printable
+from nightschool.tasks.maintenance import note_run
+
+_MAX_ROWS = 500
+
+
+def literal(text: object) -> str:
+    """Users' text as a code span, in which Markdown and HTML mean nothing. Safe in a table cell."""
+    shown = re.sub(r"(\\*)\|", r"\1\1\\|", printable(text))
+    fence = "`" * (1 + max(map(len, re.findall("`+", shown)), default=0))
+    pad = " " if len(fence) > 1 or not shown else ""
+    return f"{fence}{pad}{shown}{pad}{fence}"
+
+
+class Report:
+    def __init__(self, run: UUID) -> None:
+        self.run = run
+        self.failures: list[str] = []
+        self.blocks: list[str] = []
+
+    def say(self, markdown: str) -> None:
+        self.blocks.append(markdown)
+
+    def table(self, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+        lines = [f"| {' | '.join(row)} |" for row in (headings, ["---"] * len(headings), *rows)]
+        self.say("\n".join(lines[: _MAX_ROWS + 2]))
+        if (hidden := len(lines) - 2 - _MAX_ROWS) > 0:
+            self.say(f"{hidden:,} more rows are not shown.")
+
+    def fail(self, message: str) -> None:
+        """Note a failure. The flow goes on, and ends as failed."""
+        self.failures.append(message := free_text(message))
+        self.say(f"**Failed:** {literal(message)}")
+
+    @contextmanager
+    def step(self, title: str) -> Iterator[None]:
+        """A section of the report. An error in it does not stop the steps after it."""
+        self.say(f"## {title}")
+        try:
+            yield
+        except NightschoolError as error:
+            self.fail(str(error))
+        except Exception as error:
+            get_run_logger().exception("The step %r failed", title)
+            self.fail(f"{title}: {type(error).__name__}: {error}")
+
+
+@contextmanager
+def reporting() -> Iterator[Report]:
+    """Collect the current flow run's report, publish it, and fail the run if any step failed."""
+    flow, report = str(flow_run.get_flow_name()), Report(UUID(flow_run.get_id()))
+    yield report
+    create_markdown_artifact("\n\n".join(report.blocks), key=flow, description="What changed, and why")
+    error = "; ".join(report.failures[:5]) or None
+    note_run(flow, report.run, error)
+    if error:
+        raise NightschoolError(error)

@@ -1,0 +1,71 @@
+"""Flows that refit world models, and that undo a refit."""
+
+from prefect import flow
+
+from nightschool.flows.parameters import Agent, AgentFilter, By, Force, Project, ProjectFilter, Reason
+from nightschool.flows.report import Report, literal, reporting
+from nightschool.formats.world_models import BASELINE
+from nightschool.models.advice import Decision
+from nightschool.tasks.refit import Refit
+from nightschool.tasks.world_models import find_due_agents, refit_agents, release_model, roll_back_model
+
+_BATCH = 25
+_HEADINGS = ("Project", "Agent", "Why", "Stage", "Transitions", "Model", "Held-out error", "Doing nothing", "Result")
+
+
+@flow(name="refit")
+def refit(project: ProjectFilter = None, agent: AgentFilter = None, force: Force = False) -> None:
+    """Refit the world models that are due, and publish those that beat doing nothing on held-out tasks."""
+    with reporting() as report:
+        refit_step(report, project, agent, force)
+
+
+@flow(name="rollback-world-model")
+def rollback_world_model(agent: Agent, by: By, reason: Reason, project: Project = "default") -> None:
+    """Serve an agent's previous world model, and hold it until someone releases it."""
+    with reporting() as report, report.step("Rollback"):
+        moved = roll_back_model(project, agent, Decision(by, reason, report.run))
+        report.say(f"{literal(by)} rolled {literal(agent)} back {moved}, because {literal(reason)}.")
+        report.say("This holds until `release-world-model` is run.")
+
+
+@flow(name="release-world-model")
+def release_world_model(agent: Agent, by: By, reason: Reason, project: Project = "default") -> None:
+    """End a rollback's hold, and serve the agent's newest world model."""
+    with reporting() as report, report.step("Release"):
+        moved = release_model(project, agent, Decision(by, reason, report.run))
+        report.say(f"{literal(by)} released {literal(agent)} {moved}, because {literal(reason)}.")
+
+
+def refit_step(report: Report, project: str | None, agent: str | None, force: bool) -> None:
+    with report.step("World models"):
+        survey = find_due_agents(project or None, agent or None, force)
+        results: list[Refit] = []
+        for start in range(0, len(survey.due), _BATCH):
+            results += refit_agents(survey.due[start : start + _BATCH], force, report.run)
+        rows = [_row(result) for result in results if result.evidence]
+        report.say(
+            f"Agents refitted: {len(rows):,}. Up to date: {survey.up_to_date:,}. "
+            f"With too few transitions to learn from: {survey.cold:,}."
+        )
+        if rows:
+            report.table(_HEADINGS, rows)
+        for result in results:
+            if result.error:
+                report.fail(f"agent {result.agent!r} in project {result.project!r}: {result.error}")
+
+
+def _row(result: Refit) -> list[str]:
+    evidence = result.evidence or {}
+    errors = dict(evidence["errors"])
+    baseline = errors.pop(BASELINE, None)
+    return [
+        literal(result.project),
+        literal(result.agent),
+        evidence["reason"],
+        evidence["stage"],
+        f"{evidence['n']:,}",
+        evidence["model"],
+        *(["", ""] if baseline is None else [f"{min(errors.values()):.4f}", f"{baseline:.4f}"]),
+        result.verdict(),
+    ]

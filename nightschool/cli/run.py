@@ -1,0 +1,35 @@
+"""`nightschool run`."""
+
+import sys
+
+import click
+
+from nightschool.cli import options
+from nightschool.deployments.launch import run_flow
+from nightschool.exceptions import NightschoolError
+from nightschool.home import Home
+
+
+@click.command("run")
+@click.argument("flow")
+@click.option("--project", type=options.NAME, help="Only this project.")
+@click.option("--agent", type=options.NAME, help="Only this agent.")
+@click.option("--force", is_flag=True, help="Also do work that is not due.")
+@click.option("--by", help="For an operator's action: your name.")
+@click.option("--reason", help="For an operator's action: why.")
+def run_command(flow: str, **given: str | bool | None) -> None:
+    """Run a flow, such as refit, cycle, catch-up or maintain, and print its report."""
+    run_and_print(Home.from_environment(), flow, {name: value for name, value in given.items() if value})
+
+
+def run_and_print(home: Home, flow: str, parameters: dict[str, str | bool]) -> None:
+    report, error = run_flow(home, flow, parameters)
+    if sys.stdout.isatty():
+        from rich.console import Console
+        from rich.markdown import Markdown
+
+        Console().print(Markdown(report))
+    elif report:
+        click.echo(report)
+    if error:
+        raise NightschoolError(error)

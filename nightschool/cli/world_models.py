@@ -1,0 +1,189 @@
+"""`nightschool wm`."""
+
+import getpass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from nightschool.cli import options
+from nightschool.cli.output import echo_json, echo_table
+from nightschool.deployments.store import opened
+from nightschool.formats.state import DIMENSIONS, STATE_DIM
+from nightschool.formats.text import printable
+from nightschool.formats.world_models import BACKEND, BASELINE
+from nightschool.home import Home
+from nightschool.models import advice, settings, world_models
+from nightschool.models.advice import Decision
+from nightschool.models.world_models import Agent
+
+agent_argument = click.argument("name", metavar="AGENT", type=options.NAME)
+by_option = click.option("--by", default=getpass.getuser, help="Your name, for the audit trail.")
+reason_option = click.option("--reason", default="given on the command line", help="Why, for the audit trail.")
+
+
+@click.group("wm")
+def wm_command() -> None:
+    """Look at agents' world models, refit them or undo them."""
+
+
+@wm_command.command()
+@options.any_project
+@options.as_json
+def status(project: str | None, as_json: bool) -> None:
+    """List the agents, with the model that each is served."""
+    with opened(Home.from_environment()) as store:
+        rows = [_summary(agent) for agent in world_models.agents(store, project)]
+    if as_json:
+        echo_json(rows)
+    elif rows:
+        columns = ["project", "agent_id", "backend", "stage", "n", "actions", "model", "version", "held"]
+        echo_table(columns, ([_cell(row[column]) for column in columns] for row in rows))
+    else:
+        click.echo("No agent has transitions yet. Record some, or use `nightschool import`.")
+
+
+@wm_command.command()
+@agent_argument
+@options.any_project
+@options.as_json
+def inspect(name: str, project: str | None, as_json: bool) -> None:
+    """Show an agent's goal, what each action does, and the evidence for its model."""
+    details = describe(Home.from_environment(), project, name)
+    (echo_json if as_json else echo_details)(details)
+
+
+@wm_command.command()
+@agent_argument
+@options.one_project
+def train(name: str, project: str) -> None:
+    """Refit an agent's model now, even if it is not due."""
+    from nightschool.tasks.refit import refit
+
+    with opened(Home.from_environment()) as store:
+        agent, rules = world_models.one_agent(store, project, name), settings.load(store).world_model
+        result = refit(store, project, name, rules, force=True)
+    if result and result.evidence:
+        click.echo(f"{printable(name)}: {result.evidence['stage']}, {result.verdict()}")
+        _echo_errors(result.evidence)
+    else:
+        click.echo(f"{printable(name)}: too few transitions to learn from ({agent.seen} of {rules.warm_min})")
+
+
+@wm_command.command()
+@agent_argument
+@options.one_project
+@by_option
+@reason_option
+def rollback(name: str, project: str, by: str, reason: str) -> None:
+    """Serve the agent's previous model, and hold it until `wm release`."""
+    with opened(Home.from_environment()) as store:
+        moved = advice.roll_back(store, world_models.one_agent(store, project, name).key, Decision(by, reason))
+    click.echo(f"{printable(name)}: rolled back {moved}. This holds until `nightschool wm release`.")
+
+
+@wm_command.command()
+@agent_argument
+@options.one_project
+@by_option
+@reason_option
+def release(name: str, project: str, by: str, reason: str) -> None:
+    """End a rollback's hold, and serve the newest model."""
+    with opened(Home.from_environment()) as store:
+        moved = advice.release(store, world_models.one_agent(store, project, name).key, Decision(by, reason))
+    click.echo(f"{printable(name)}: released {moved}.")
+
+
+@wm_command.command()
+@agent_argument
+@options.one_project
+@click.option("--yes", is_flag=True, help="Do not ask first.")
+@by_option
+@reason_option
+def reset(name: str, project: str, yes: bool, by: str, reason: str) -> None:
+    """Delete the agent's models and transitions. Importing a file again restores what came from it."""
+    with opened(Home.from_environment()) as store:
+        agent = world_models.one_agent(store, project, name)
+        if not yes:
+            click.confirm(f"Delete the models and {agent.seen:,} transitions of {name!r}?", abort=True)
+        deleted = world_models.reset(store, agent, Decision(by, reason))
+    click.echo(f"{printable(name)}: deleted transitions: {deleted['transitions']:,}, models: {deleted['models']}.")
+
+
+@wm_command.command()
+@agent_argument
+@click.argument("folder", metavar="[DIR]", required=False, type=click.Path(path_type=Path, file_okay=False))
+@options.any_project
+def export(name: str, folder: Path | None, project: str | None) -> None:
+    """Write the agent's model and transitions as awdk's two files."""
+    from nightschool.importers import awdk
+
+    folder = folder or options.awdk_folder()
+    with opened(Home.from_environment()) as store:
+        for path in awdk.export(store, world_models.one_agent(store, project, name), folder):
+            click.echo(f"Wrote {printable(path)}")
+
+
+def describe(home: Home, project: str | None, name: str) -> dict[str, Any]:
+    with opened(home) as store:
+        agent = world_models.one_agent(store, project, name)
+        model = advice.served(store, agent.key).body
+        goal = model["goal"] if model else agent.goal(settings.load(store).world_model)
+        calls = world_models.calls_by_action(store, agent)
+    effects = model["effects"] if model else {}
+    actions: dict[str, dict[str, Any]] = {
+        action: {"count": count, "success_rate": rate, "effect": None} for action, count, rate in calls
+    }
+    for action, effect in effects.items():
+        known = actions.setdefault(action, {"count": effect["count"], "success_rate": effect["success_rate"]})
+        known["effect"] = dict(zip(DIMENSIONS, effect["mean"], strict=True))
+    return _summary(agent) | {"goal": goal, "evidence": agent.evidence, "by_action": actions}
+
+
+def echo_details(details: dict[str, Any]) -> None:
+    served = f"version {details['version']} ({details['model']})" if details["version"] else "no model"
+    click.echo(
+        f"{printable(details['agent_id'])} in project {printable(details['project'])}: {details['stage']}, "
+        f"{details['n']:,} transitions, {served}{', held by a rollback' if details['held'] else ''}"
+    )
+    click.echo(f"Goal: {', '.join(f'{name} {weight:+g}' for name, weight in details['goal'].items())}")
+    if details["evidence"]:
+        _echo_errors(details["evidence"])
+    click.echo("\nCalls by action, and the mean change that recent ones made to the state:")
+    rows = []
+    for action, known in details["by_action"].items():
+        changes = [f"{known['effect'][name]:+.3f}" if known["effect"] else "-" for name in DIMENSIONS]
+        rate = "-" if known["success_rate"] is None else f"{known['success_rate']:.0%}"
+        rows.append([action, known["count"], rate, *changes])
+    echo_table(["action", "count", "success rate", *DIMENSIONS], rows)
+
+
+def _echo_errors(evidence: dict[str, Any]) -> None:
+    if errors := evidence["errors"]:
+        names = {name: "do-nothing baseline" if name == BASELINE else name for name in sorted(errors, key=errors.get)}
+        listed = ", ".join(f"{label} {errors[name]:.4f}" for name, label in names.items())
+        click.echo(f"Held-out error on {evidence['held_out']:,} transitions: {listed}")
+    if evidence["left_out"]:
+        click.echo(f"Left out, for states far outside 0..1 or the rarest of too many actions: {evidence['left_out']:,}")
+
+
+def _summary(agent: Agent) -> dict[str, Any]:
+    served = agent.evidence or {"stage": "cold", "n": 0, "actions": 0, "model": None}
+    return {
+        "agent_id": agent.name,
+        "project": agent.project,
+        "backend": BACKEND,
+        "stage": served["stage"],
+        "n": max(agent.seen, served["n"]),
+        "last_trained_n": served["n"],
+        "actions": served["actions"],
+        "state_dim": STATE_DIM,
+        "model": served["model"],
+        "version": agent.version,
+        "held": agent.held,
+        "published_at": agent.published_at,
+    }
+
+
+def _cell(value: object) -> object:
+    return "yes" if value is True else "-" if value is None or value is False else value

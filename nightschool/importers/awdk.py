@@ -1,0 +1,147 @@
+"""awdk's two files, `<agent>.transitions.jsonl` and `<agent>.wm.json`, in both directions."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import quote
+
+import numpy as np
+from pydantic import Field, field_validator
+
+from nightschool.formats import events
+from nightschool.formats.state import DEFAULT_GOAL, DIMENSIONS, STATE_DIM
+from nightschool.formats.world_models import BACKEND, Effect, Stage
+from nightschool.importers.shapes import Action, Name, Shape, Vector
+from nightschool.learning.world_models import Choice, as_diagonal, assess, beats_baseline
+from nightschool.models import advice, settings, world_models
+from nightschool.models.settings import Goal
+from nightschool.models.store import Store
+from nightschool.models.world_models import Agent, Columns
+from nightschool.tasks.refit import as_experience, publish
+
+_ZEROS = [0.0] * STATE_DIM
+
+
+class Transition(Shape):
+    """A line of awdk's file, or of `nightschool export transitions`."""
+
+    state_before: Vector
+    action: Action
+    state_after: Vector
+    ok: bool = True
+    agent: Name = None
+    task: Name = None
+    previous: Action | None = None
+
+    def encode(self, agent: str, at: int) -> bytes:
+        return events.transition(
+            at, agent, self.task, self.state_before, self.action, self.state_after, self.ok, self.previous
+        )
+
+
+class ActionStats(Shape):
+    count: int = Field(ge=0)
+    sum_delta: Vector
+
+
+class Checkpoint(Shape):
+    version: Literal[1] = 1
+    agent_id: Name = None
+    backend: Literal["builtin"] = "builtin"
+    stage: Stage
+    n: int = Field(ge=0)
+    state_dim: Literal[8] = 8
+    state_dims: tuple[str, ...] = DIMENSIONS
+    goal: Goal = Field(default_factory=dict)
+    action_stats: dict[Action, ActionStats] = Field(default_factory=dict)
+    bias: dict[Action, Vector] = Field(default_factory=dict)
+    gain: dict[Action, Vector] = Field(default_factory=dict)
+
+    @field_validator("state_dims")
+    @classmethod
+    def _same_dimensions(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if names != DIMENSIONS:
+            raise ValueError(f"should be {', '.join(DIMENSIONS)}, in that order")
+        return names
+
+    def effects(self) -> dict[str, Effect]:
+        effects = {}
+        for action, bias in self.bias.items():
+            stats = self.action_stats.get(action) or ActionStats(count=0, sum_delta=_ZEROS)
+            mean = [total / max(stats.count, 1) for total in stats.sum_delta]
+            slopes = np.diag(self.gain.get(action, _ZEROS)).tolist()
+            effects[action] = Effect(
+                count=stats.count, success_rate=None, mean=mean, bias=bias, slopes=slopes, first=_ZEROS, after={}
+            )
+        return effects
+
+
+def adopt(store: Store, project: str, name: str, checkpoint: Checkpoint) -> str:
+    """Serve a checkpoint for an agent that has no model, unless its transitions show it to be worse than nothing."""
+    with store.transaction():
+        advice.lock_key(store, world_models.key_of(project, name))
+        if any(agent.newest_version for agent in world_models.agents(store, project, name)):
+            return "the agent already has a model, which stays"
+        own_goal = {key: weight for key, weight in checkpoint.goal.items() if weight != DEFAULT_GOAL.get(key, 0.0)}
+        world_models.register_import(store, project, name, own_goal)
+        if checkpoint.stage == "cold" or not checkpoint.bias:
+            return "the checkpoint holds no model yet"
+        agent, rules = world_models.one_agent(store, project, name), settings.load(store).world_model
+        experience = as_experience(world_models.newest_transitions(store, agent, rules.max_buffer))
+        effects = checkpoint.effects()
+        evidence = assess("imported", effects, experience)
+        if evidence["errors"] and not beats_baseline("imported", evidence):
+            return "the checkpoint's model is not served: it loses to doing nothing on the agent's transitions"
+        publish(store, agent, rules, Choice("imported", effects, evidence), checkpoint.stage, checkpoint.n, "imported")
+    return "the checkpoint's model is served until a refit replaces it"
+
+
+def export(store: Store, agent: Agent, folder: Path) -> list[Path]:
+    """Write the agent's newest transitions and its model, refitted as a diagonal one if it is richer than that."""
+    rules = settings.load(store).world_model
+    columns = world_models.newest_transitions(store, agent, rules.max_buffer)
+    model = advice.served(store, agent.key).body or {"model": "none", "stage": "cold", "n": 0, "effects": {}}
+    effects: dict[str, Effect] = model["effects"]
+    if model["model"] == "contextual":
+        effects = as_diagonal(as_experience(columns), rules.half_life)
+    lines = list(_lines(agent.name, columns))
+    checkpoint = {
+        "version": 1,
+        "agent_id": agent.name,
+        "backend": BACKEND,
+        "stage": model["stage"],
+        "n": max(agent.seen, model["n"]),
+        "last_trained_n": model["n"],
+        "state_dim": STATE_DIM,
+        "state_dims": DIMENSIONS,
+        "goal": agent.goal(rules),
+        "action_stats": _action_stats(lines, effects if model["model"] == "imported" else {}),
+        "bias": {action: effect["bias"] for action, effect in effects.items()},
+        "gain": {action: np.diagonal(effect["slopes"]).tolist() for action, effect in effects.items()},
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    stem = quote(agent.name, safe="")
+    paths = [folder / f"{stem}.wm.json", folder / f"{stem}.transitions.jsonl"]
+    paths[0].write_text(json.dumps(checkpoint, indent=2) + "\n")
+    paths[1].write_text("".join(f"{json.dumps(line)}\n" for line in lines))
+    return paths
+
+
+def _lines(agent: str, columns: Columns) -> Iterator[dict[str, Any]]:
+    rows = zip(events.STATES.iter_unpack(columns.states), *columns[2:], strict=True)
+    for states, ok, action, previous, task in reversed(list(rows)):
+        before, after = states[:STATE_DIM], states[STATE_DIM:]
+        delta = [new - old for old, new in zip(before, after, strict=True)]
+        extra = {"delta": delta, "agent": agent, "task": task, "previous": previous}
+        yield {"state_before": before, "action": action, "state_after": after, "ok": ok, **extra}
+
+
+def _action_stats(lines: list[dict[str, Any]], imported: dict[str, Effect]) -> dict[str, dict[str, Any]]:
+    """Counts from the transitions, or from an imported model, which may have seen more than its file kept."""
+    deltas: dict[str, list[list[float]]] = {}
+    for line in lines:
+        deltas.setdefault(line["action"], []).append(line["delta"])
+    totals = {action: (len(rows), np.sum(rows, axis=0)) for action, rows in deltas.items()}
+    totals |= {action: (seen["count"], np.multiply(seen["mean"], seen["count"])) for action, seen in imported.items()}
+    return {action: {"count": count, "sum_delta": total.tolist()} for action, (count, total) in totals.items()}

@@ -1,0 +1,74 @@
+"""Reading JSON records from a file: an array, one object, or JSON Lines; plain or gzip."""
+
+import gzip
+import itertools
+import json
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TextIO
+
+MAX_LINE = 64 << 20
+MAX_DOCUMENT = 512 << 20
+
+SUFFIXES = (".json", ".jsonl", ".ndjson")
+
+
+class BadRecord(ValueError):
+    """One record cannot be imported. The message says why, and never quotes a tool's arguments or result."""
+
+
+def read_records(path: Path) -> Iterator[tuple[str, Any]]:
+    """Yield each record's position and its value, or a BadRecord in its place."""
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    position = "start"
+    try:
+        # Undecodable bytes are let through here, so that they cost only their own line.
+        with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as text:
+            for position, value in _records(text):
+                yield position, value
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        yield f"after {position}", BadRecord("the file ends in .gz, but is cut short, damaged or not gzip")
+
+
+def _records(text: TextIO) -> Iterator[tuple[str, Any]]:
+    lines = enumerate(iter(lambda: text.readline(MAX_LINE), ""), start=1)
+    number, first = next(((number, line) for number, line in lines if line.strip()), (0, ""))
+    if "\0" in first[:12]:
+        yield "start", BadRecord("this is not UTF-8 text; save it as UTF-8, or if it is gzip, end its name in .gz")
+    elif first.lstrip().startswith("[") or first.strip() == "{":
+        yield from _document("\n" * (number - 1) + first + text.read(MAX_DOCUMENT + 1 - len(first)))
+    elif first:
+        yield from _lines(itertools.chain([(number, first)], lines), text)
+
+
+def _document(source: str) -> Iterator[tuple[str, Any]]:
+    if len(source) > MAX_DOCUMENT:
+        yield "start", BadRecord(f"a JSON array may take {MAX_DOCUMENT >> 20} MiB; write it as JSON Lines")
+    elif isinstance(value := _parse(source), list):
+        yield from ((f"record {number}", record) for number, record in enumerate(value, start=1))
+    else:
+        yield "start", value
+
+
+def _lines(lines: Iterator[tuple[int, str]], text: TextIO) -> Iterator[tuple[str, Any]]:
+    for number, line in lines:
+        if len(line) == MAX_LINE and not line.endswith("\n"):
+            while (rest := text.readline(MAX_LINE)) and not rest.endswith("\n"):
+                pass
+            yield f"line {number}", BadRecord(f"a line may take {MAX_LINE >> 20} MiB")
+        # Files joined with `cat` keep their byte order marks.
+        elif record := line.strip().removeprefix("\ufeff"):
+            yield f"line {number}", _parse(record)
+
+
+def _parse(source: str) -> Any:
+    try:
+        return json.loads(source.encode())
+    except UnicodeError:
+        return BadRecord("this is not UTF-8 text; save it as JSON in UTF-8")
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}" if "\n" in source else f"column {error.colno}"
+        return BadRecord(f"not valid JSON at {place}: {error.msg.removesuffix(' at')}")
+    except (ValueError, RecursionError):
+        return BadRecord("the JSON nests too deeply, or holds a number too long to read")

@@ -1,0 +1,45 @@
+"""What the formats' record types have in common."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from nightschool.formats.state import STATE_DIM
+from nightschool.formats.text import checked_action, identifier
+from nightschool.importers.files import BadRecord
+
+
+def _name(value: object) -> str | None:
+    if isinstance(value, dict | list | bool):
+        raise ValueError("should be text or a number")
+    return None if value is None or value == "" else identifier(value)
+
+
+Name = Annotated[str | None, BeforeValidator(_name)]
+Action = Annotated[str, AfterValidator(checked_action)]
+Vector = Annotated[list[float], Field(min_length=STATE_DIM, max_length=STATE_DIM)]
+
+
+class Shape(BaseModel):
+    """A JSON object whose keys may come in any letter case. Keys that it does not name are ignored."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _lower_keys(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            raise ValueError("should be a JSON object")
+        lowered = {key.lower(): item for key, item in value.items()}
+        if len(lowered) < len(value) and any(lowered[key.lower()] != item for key, item in value.items()):
+            raise ValueError("has two keys that differ only in letter case")
+        return lowered
+
+    @classmethod
+    def parse(cls, record: object) -> Self:
+        try:
+            return cls.model_validate(record)
+        except ValidationError as error:
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"])) or "the record"
+            raise BadRecord(f"{where}: {first['msg'].removeprefix('Value error, ')}") from None

@@ -1,0 +1,34 @@
+"""Prefect tasks that keep the spool and the store tidy."""
+
+from datetime import timedelta
+from uuid import UUID
+
+from nightschool.formats import shipping, world_models
+from nightschool.home import Home
+from nightschool.models import advice, health
+from nightschool.models.store import connect
+from nightschool.tasks.retrying import store_task
+
+KEPT_VERSIONS = 50
+REPORT_DAYS = 30
+
+
+@store_task
+def ship_spool() -> shipping.Sweep:
+    """Ship what is waiting in this home's spool, such as the events of an agent that was killed."""
+    with connect() as store:
+        return shipping.sweep(store, Home.from_environment().spool)
+
+
+@store_task
+def prune_old_rows() -> tuple[int, int]:
+    """Delete old model versions and the reports of long-gone recorders, and return how many of each."""
+    with connect() as store:
+        versions = advice.prune(store, world_models.KIND, KEPT_VERSIONS)
+        return versions, health.forget_recorders(store, timedelta(days=REPORT_DAYS))
+
+
+@store_task
+def note_run(flow: str, run: UUID, error: str | None) -> None:
+    with connect() as store:
+        health.note_run(store, flow, run, error)
