@@ -24,7 +24,7 @@ def record(rows: Rows, timed: int) -> float:
 
 
 def advise(rows: Rows, candidates: list[str]) -> float:
-    return microseconds_each(_trained(rows).advise, [(row[0], candidates) for row in rows[:5_000]])
+    return microseconds_each(_trained(rows).advise, [(row[0], candidates) for row in rows[:1_000]])
 
 
 def refit(rows: Rows, agents: int) -> float:

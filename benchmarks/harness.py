@@ -6,7 +6,7 @@ import random
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -73,6 +73,12 @@ def ask_peer(job: str, **arguments: object) -> Any:
     """Call a function of `awdk_side.py` in the peer's environment."""
     command = [peer_python(), Path(__file__).with_name("awdk_side.py"), job]
     return json.loads(subprocess.check_output(command, input=json.dumps(arguments), text=True))
+
+
+def take_turns(ours: Callable[[], float], theirs: Callable[[], float], turns: int = 5) -> tuple[float, float]:
+    """Each side's best time over alternating turns, so that a busy spell on the machine counts against neither."""
+    own, peer = zip(*((ours(), theirs()) for _ in range(turns)), strict=True)
+    return min(own), min(peer)
 
 
 def simulated_rows(count: int, tools: int, seed: int = 0) -> list[Row]:

@@ -1,12 +1,14 @@
 """The agent's side: recording, advising, importing the library and shipping."""
 
+import compileall
 import statistics
 import subprocess
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import Figure, ask_peer, peak_megabytes, peer_python, simulated_rows
+from benchmarks.harness import ROOT, Figure, ask_peer, peak_megabytes, peer_python, simulated_rows, take_turns
 from benchmarks.timing import microseconds_each
 from nightschool import Recorder
 from nightschool.formats import events
@@ -19,14 +21,18 @@ from nightschool.tasks.refit import refit
 
 
 def record(home: Home) -> Iterator[Figure]:
-    """With the store up, so that the shipping thread competes for the interpreter as it does in use."""
+    """With the store up. Both sides are timed on bursts of 2,000 calls; the long run adds the shipping thread's work."""
     rows = simulated_rows(20_000, 12)
-    theirs = ask_peer("record", rows=rows, timed=2_000)
     with Recorder("bench") as rec:
         rec.record(*rows[0][:5])
         rec.flush()
-        ours = microseconds_each(rec.record, [row[:5] for row in rows])
+        ours, theirs = take_turns(
+            partial(microseconds_each, rec.record, [row[:5] for row in rows[:2_000]]),
+            partial(ask_peer, "record", rows=rows, timed=2_000),
+        )
         yield Figure("record, times faster", theirs / ours, f"{ours:.1f} µs against {theirs:.1f} µs", at_least=12)
+        ours = microseconds_each(rec.record, [row[:5] for row in rows * 10], rounds=3)
+        yield Figure("record without a pause, shipping included, times faster", theirs / ours, f"{ours:.1f} µs")
 
         def task_of_five(name: str) -> None:
             with rec.task(name) as task:
@@ -50,8 +56,10 @@ def advise(home: Home) -> Iterator[Figure]:
             refit(store, "default", rec.name, WorldModelSettings())
             rec.refresh()
             assert len((rec.advise(rows[0][0], candidates) or {"order": []})["order"]) == tools
-            theirs = ask_peer("advise", rows=rows, candidates=candidates)
-            ours = microseconds_each(rec.advise, [(row[0], candidates, row[4]) for row in rows[:5_000]])
+            ours, theirs = take_turns(
+                partial(microseconds_each, rec.advise, [(row[0], candidates, row[4]) for row in rows[:1_000]]),
+                partial(ask_peer, "advise", rows=rows, candidates=candidates),
+            )
         detail = f"{ours:.1f} µs against {theirs:.1f} µs"
         yield Figure(f"advise on {tools} candidates, times faster", theirs / ours, detail, at_least=target)
 
@@ -61,6 +69,7 @@ def import_time(home: Home) -> Iterator[Figure]:
         code = f"import time; t = time.perf_counter(); {statement}; print(time.perf_counter() - t)"
         return statistics.median(float(subprocess.check_output([python, "-c", code])) for _ in range(7)) * 1e3
 
+    compileall.compile_dir(ROOT / "nightschool", quiet=1)  # As an installer does, and has done for the peer.
     ours = milliseconds(sys.executable, "from nightschool import Recorder")
     theirs = milliseconds(peer_python(), "import adk.worldmodel")
     yield Figure(

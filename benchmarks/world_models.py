@@ -57,9 +57,9 @@ def _imported_runs(file: str) -> list[list[Row]]:
 
 def _store(agent: str, rows: list[Row]) -> None:
     start = events.now()
-    batch = events.bundle(events.transition(start + at, agent, row[5], *row[:5]) for at, row in enumerate(rows))
+    batch = events.bundle([events.transition(start + at, agent, row[5], *row[:5]) for at, row in enumerate(rows)])
     with connect() as store:
-        store.execute("SELECT nightschool.ingest_events('default', %s, %b)", batch)
+        store.execute(f"SELECT nightschool.ingest_events('default', {events.BUNDLE})", batch)
 
 
 def _predict(agent: str, train: list[Row], test: list[Row]) -> list[list[float] | None]:

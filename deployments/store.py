@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from nightschool.deployments import postgres
 from nightschool.formats import shipping
@@ -28,7 +29,7 @@ def running(home: Home) -> Iterator[None]:
 def opened(home: Home) -> Iterator[Store]:
     """Connect, having first shipped this home's spool, so that the command sees all that was recorded here."""
     with running(home), connect(home) as store:
-        shipping.sweep(store, home.spool)
+        shipping.sweep(store, home.spool, partial(connect, home))
         yield store
 
 

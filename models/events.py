@@ -65,6 +65,6 @@ def store_imported(store: Store, project: str, records: Sequence[Imported]) -> l
             for record in records
             if record.digest in is_new
         ]
-        batch = events.bundle(event for record in stored for event in record.events)
-        store.execute("SELECT nightschool.ingest_events(%s, %s, %b)", (project, *batch))
+        batch = events.bundle([event for record in stored for event in record.events])
+        store.execute(f"SELECT nightschool.ingest_events(%s, {events.BUNDLE})", (project, *batch))
     return stored

@@ -33,11 +33,12 @@ def schedules_since(store: Store) -> datetime | None:
 
 
 def dropped_events(store: Store, within: timedelta) -> dict[str, int]:
-    """Drops by reason, from the processes and spool segments that dropped anything lately."""
+    """Drops by reason, from processes that dropped anything lately and from frames set aside."""
     rows = store.execute(
         """SELECT key, sum(value::bigint)::bigint
            FROM (SELECT dropped, dropped_at FROM nightschool.recorders
-                 UNION ALL SELECT dropped, dropped_at FROM nightschool.spool_marks) AS sources, jsonb_each(dropped)
+                 UNION ALL SELECT jsonb_build_object(reason, 1), at FROM nightschool.set_aside) AS sources,
+                jsonb_each(dropped)
            WHERE dropped_at > now() - %s GROUP BY key ORDER BY key""",
         (within,),
     )

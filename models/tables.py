@@ -124,14 +124,23 @@ class Ranking(Table, table=True):
 
 
 class SpoolMark(Table, table=True):
-    """How far a spool segment has been shipped, and what in it was damaged or rejected."""
+    """How far a spool segment has been shipped."""
 
     __tablename__ = "spool_marks"
     project: str = _text(key=True)
     segment: str = _text(key=True)
     shipped: int = _column(BigInteger)
-    dropped: dict[str, int] = _column(JSONB)
-    dropped_at: datetime | None = _time()
+
+
+class SetAside(Table, table=True):
+    """A spool frame that was damaged, or whose event the store rejected. Its bytes are kept."""
+
+    __tablename__ = "set_aside"
+    id: int = _serial()
+    project: str = _text()
+    reason: str = _text()
+    frame: bytes
+    at: datetime = _time()
 
 
 class RecorderReport(Table, table=True):

@@ -89,16 +89,19 @@ def one_agent(store: Store, project: str | None, name: str) -> Agent:
 
 def newest_transitions(store: Store, agent: Agent, limit: int) -> Columns:
     """Read whole columns in one row, which is several times faster than a row for each transition."""
-    row = store.execute(
-        """SELECT (SELECT seen FROM nightschool.agents WHERE (project, agent) = (%(project)s, %(agent)s)) AS seen,
-                  coalesce(string_agg(states, ''), '') AS states, coalesce(array_agg(ok), '{}') AS ok,
-                  coalesce(array_agg(action), '{}') AS actions, coalesce(array_agg(previous), '{}') AS previous,
-                  coalesce(array_agg(task), '{}') AS tasks
-           FROM (SELECT * FROM nightschool.transitions WHERE project = %(project)s AND agent = %(agent)s
-                 ORDER BY at DESC, id DESC LIMIT %(limit)s) newest""",
-        {"project": agent.project, "agent": agent.name, "limit": limit},
-        binary=True,
-    ).fetchall()[0]
+    with store.transaction():
+        # Until the table is next analysed, the planner would rather sort all the agent's rows than walk the key.
+        store.execute("SET LOCAL enable_sort = off; SET LOCAL jit = off")
+        row = store.execute(
+            """SELECT (SELECT seen FROM nightschool.agents WHERE (project, agent) = (%(project)s, %(agent)s)) AS seen,
+                      coalesce(string_agg(states, ''), '') AS states, coalesce(array_agg(ok), '{}') AS ok,
+                      coalesce(array_agg(action), '{}') AS actions, coalesce(array_agg(previous), '{}') AS previous,
+                      coalesce(array_agg(task), '{}') AS tasks
+               FROM (SELECT * FROM nightschool.transitions WHERE project = %(project)s AND agent = %(agent)s
+                     ORDER BY at DESC, id DESC LIMIT %(limit)s) newest""",
+            {"project": agent.project, "agent": agent.name, "limit": limit},
+            binary=True,
+        ).fetchall()[0]
     return Columns(*row)
 
 

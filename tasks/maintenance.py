@@ -17,7 +17,7 @@ REPORT_DAYS = 30
 def ship_spool() -> shipping.Sweep:
     """Ship what is waiting in this home's spool, such as the events of an agent that was killed."""
     with connect() as store:
-        return shipping.sweep(store, Home.from_environment().spool)
+        return shipping.sweep(store, Home.from_environment().spool, connect)
 
 
 @store_task

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -39,13 +38,12 @@ def read_cached(folder: Path, key: Key) -> Advice | None:
 
 def write_cached(folder: Path, key: Key, advice: Advice) -> None:
     """Replace the copy on disk in one step."""
-    descriptor, draft = tempfile.mkstemp(dir=folder)
+    draft = folder / os.urandom(16).hex()
     try:
-        with os.fdopen(descriptor, "w") as file:
-            file.write(json.dumps({"version": CACHE_VERSION, "key": key, "advice": advice._asdict()}))
-        Path(draft).replace(_path(folder, key))
+        draft.write_text(json.dumps({"version": CACHE_VERSION, "key": key, "advice": advice._asdict()}))
+        draft.replace(_path(folder, key))
     finally:
-        Path(draft).unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)
 
 
 def remove_cached_except(folder: Path, keys: Iterable[Key]) -> None:

@@ -1,26 +1,34 @@
 """Events as bytes, and batches of them as the store's `ingest` functions take them.
 
 An event is its kind, a space and a JSON object; the store hands it to the SQL function `ingest_<kind>`. Transitions are
-most of the traffic, so they have a denser form: a zero byte, both states as 16 doubles, and a JSON array.
+most of the traffic, so they have a denser form: a zero byte, both states as 16 doubles, and six fields (time,
+ok, agent, task, action, previous), each ended by the unit separator, which no stored name holds.
 """
 
 import json
 import struct
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
+from itertools import filterfalse
 from math import isfinite
+from operator import itemgetter
+from typing import LiteralString
 
 from nightschool.formats.state import STATE_DIM
 from nightschool.formats.text import checked_action
 
 STATES = struct.Struct(f"<{2 * STATE_DIM}d")
 
-BAD_VALUE = (ValueError, TypeError, OverflowError, struct.error)
+# The placeholders that a bundle fills, as three arguments of an `ingest` function.
+BUNDLE: LiteralString = "%s, ARRAY[%s, %s, %s, %s, %s, %s], %b"
+BAD_VALUE = (ValueError, TypeError, OverflowError)
 
-_pack_states = STATES.pack
-_STATES_END = 1 + STATES.size
+_pack_before = struct.Struct(f"<x{STATE_DIM}d").pack
+_pack_after = struct.Struct(f"<{STATE_DIM}d").pack
+_states_part = itemgetter(slice(1, 1 + STATES.size))
+_labels_part = itemgetter(slice(1 + STATES.size, None))
 _to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
@@ -39,17 +47,20 @@ def transition(
     ok: object,
     previous: str | None,
 ) -> bytes:
-    """Encode one tool call, or raise one of BAD_VALUE if it is not one."""
-    if len(before) != STATE_DIM or len(after) != STATE_DIM or not isfinite(sum(before) + sum(after)):
+    """Encode one tool call, or raise one of BAD_VALUE. `agent` and `task` must have been through `identifier`."""
+    try:
+        states = _pack_before(*before) + _pack_after(*after)
+    except struct.error:
+        states = b""
+    if not (states and isfinite(sum(after, sum(before, 0.0)))):
         raise ValueError(f"a state must be {STATE_DIM} finite numbers")
-    labels = _labels(agent, task, action, previous)
-    return b"\0%b[%d,%d,%b" % (_pack_states(*before, *after), at, 1 if ok else 0, labels)
+    return states + b"%d" % at + _labels(1 if ok else 0, agent, task, action, previous)
 
 
 @lru_cache(maxsize=8192)
-def _labels(agent: str, task: str | None, action: str, previous: str | None) -> bytes:
-    labels = [agent, task, checked_action(action), None if previous is None else checked_action(previous)]
-    return _to_json(labels)[1:].encode()
+def _labels(ok: int, agent: str, task: str | None, action: str, previous: str | None) -> bytes:
+    before = "" if previous is None else checked_action(previous)
+    return f"\x1f{ok}\x1f{agent}\x1f{task or ''}\x1f{checked_action(action)}\x1f{before}\x1f".encode()
 
 
 def event(kind: str, /, **fields: object) -> bytes:
@@ -62,20 +73,18 @@ def is_transition(encoded: bytes) -> bool:
 
 
 def worked(transition: bytes) -> bool:
-    return transition[_STATES_END:].split(b",", 2)[1] == b"1"
+    return bytes(_labels_part(transition)).split(b"\x1f", 2)[1] == b"1"
 
 
-def bundle(events: Iterable[bytes]) -> tuple[str, bytes]:
-    """Join events, unparsed, into a JSON object of arrays by kind, and the states of the transitions among them."""
+def bundle(events: Sequence[bytes]) -> list[str | bytes]:
+    """The values for BUNDLE: a JSON object of arrays by kind, then the transitions' six columns and their states."""
     by_kind: dict[bytes, list[bytes]] = defaultdict(list)
-    transitions = by_kind[b"transition"]
-    states = []
-    for encoded in events:
-        if encoded[0]:
-            kind, _, document = encoded.partition(b" ")
-            by_kind[kind].append(document)
-        else:
-            states.append(encoded[1:_STATES_END])
-            transitions.append(encoded[_STATES_END:])
-    arrays = (b'"%b":[%b]' % (kind, b",".join(documents)) for kind, documents in by_kind.items())
-    return (b"{%b}" % b",".join(arrays)).decode(), b"".join(states)
+    for encoded in filter(itemgetter(0), events):
+        kind, _, document = encoded.partition(b" ")
+        by_kind[kind].append(document)
+    arrays = b",".join(b'"%b":[%b]' % (kind, b",".join(documents)) for kind, documents in by_kind.items())
+
+    transitions = list(filterfalse(itemgetter(0), events))
+    fields = b"".join(map(_labels_part, transitions)).decode().split("\x1f")[:-1]
+    columns = ["\x1f".join(fields[column::6]) for column in range(6)]
+    return [f"{{{arrays.decode()}}}", *columns, b"".join(map(_states_part, transitions))]

@@ -4,17 +4,20 @@ The store keeps a mark for each segment and takes a batch only if it starts at t
 the mark. So any number of processes may ship the same segment, at the same time or after a crash.
 """
 
-from collections.abc import Collection
-from contextlib import closing
+import threading
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, LiteralString, Protocol
 
-from nightschool.formats.events import bundle
-from nightschool.formats.spool import FileSegment, Frames, Segment, UnreadableSegment, segment_sizes
+from nightschool.formats.events import BUNDLE, bundle
+from nightschool.formats.spool import FileSegment, Segment, UnreadableSegment, intact_events, length, segment_sizes
 
 # SQLSTATE classes that blame the data: data exception, integrity violation, program limit.
 _BAD_DATA = ("22", "23", "54")
+_LARGE_BACKLOG = 1 << 25
+_OPEN_FILES = 64
 
 
 class Connection(Protocol):
@@ -23,58 +26,94 @@ class Connection(Protocol):
     def execute(self, query: LiteralString, params: Any = None) -> Any: ...
 
 
+Connect = Callable[[], AbstractContextManager[Connection]]
+
+
 @dataclass
 class Sweep:
     events: int = 0
     unreadable: list[str] = field(default_factory=list)
 
 
-def ship(store: Connection, segment: Segment) -> int:
-    """Ship what the segment holds now, and return how many events this call stored."""
+def ship(store: Connection, segments: Sequence[Segment], connect: Connect | None = None) -> int:
+    """Ship what the segments hold now, and return how many events this call stored.
+
+    One Postgres backend limits the rate, so half of a large backlog goes over a second connection, from `connect`.
+    """
+    stored: list[int] = []
+    if connect and sum(segment.size() - segment.shipped for segment in segments) > _LARGE_BACKLOG:
+
+        def second_half() -> None:
+            with suppress(Exception), connect() as second:  # What fails here is shipped below, or raises there.
+                stored.extend(_ship(second, segment) for segment in segments[1::2])
+
+        helper = threading.Thread(target=second_half, name="nightschool-backlog", daemon=True)
+        with suppress(RuntimeError):  # No thread can start once the interpreter is exiting.
+            helper.start()
+        try:
+            stored += [_ship(store, segment) for segment in segments[::2]]
+        finally:
+            if helper.is_alive():
+                helper.join()
+    return sum(stored) + sum(_ship(store, segment) for segment in segments)
+
+
+def _ship(store: Connection, segment: Segment) -> int:
     stored, size = 0, segment.size()
     while segment.shipped < size and (frames := segment.next_frames()):
         stored += _send(store, segment, frames)
     return stored
 
 
-def _send(store: Connection, segment: Segment, frames: Frames, lost_as: str = "damaged") -> int:
-    start, end = segment.shipped, frames[-1][0]
-    events = [event for _, event in frames if event]
+def _send(store: Connection, segment: Segment, frames: list[bytes], *, rejected: bool = False) -> int:
+    start, end = segment.shipped, segment.shipped + length(frames)
+    events = [] if rejected else intact_events(frames)
+    unusable = [] if len(events) == len(frames) else [one for one in frames if rejected or not intact_events([one])]
     try:
         taken, segment.shipped = store.execute(
-            "SELECT * FROM nightschool.ingest(%s, %s, %s, %s, %s, %b, %s, %s)",
-            (segment.project, segment.name, start, end, *bundle(events), len(frames) - len(events), lost_as),
+            f"SELECT * FROM nightschool.ingest(%s, %s, %s, %s, {BUNDLE}, %s::bytea[], %s)",
+            (
+                segment.project,
+                segment.name,
+                start,
+                end,
+                *bundle(events),
+                unusable,
+                "rejected" if rejected else "damaged",
+            ),
         ).fetchone()
     except Exception as error:
         if not events or not (getattr(error, "sqlstate", None) or "").startswith(_BAD_DATA):
             raise
         if len(frames) == 1:
-            return _send(store, segment, [(end, None)], lost_as="rejected")
+            return _send(store, segment, frames, rejected=True)
         # Halve the batch until the event at fault stands alone.
         middle = len(frames) // 2
         stored = _send(store, segment, frames[:middle])
-        if segment.shipped == frames[middle - 1][0]:
+        if segment.shipped == start + length(frames[:middle]):
             stored += _send(store, segment, frames[middle:])
         return stored
     return len(events) if taken else 0
 
 
-def sweep(store: Connection, folder: Path, *, skip: Collection[str] = (), live: bool = True) -> Sweep:
+def sweep(
+    store: Connection, folder: Path, connect: Connect | None = None, *, skip: Collection[str] = (), live: bool = True
+) -> Sweep:
     """Ship a folder's segments and delete the finished ones. With `live` off, the rest are left to their writers."""
     result = Sweep()
-    for path, _ in segment_sizes(folder):
-        if path.stem in skip:
-            continue
-        try:
-            segment = FileSegment.open(path)
-        except FileNotFoundError:
-            continue
-        except (UnreadableSegment, OSError) as error:
-            result.unreadable.append(str(error))
-            continue
-        with closing(segment):
-            if live or segment.finished:
-                result.events += ship(store, segment)
-            if segment.finished:
-                segment.delete()
+    paths = [path for path, _ in segment_sizes(folder) if path.stem not in skip]
+    for start in range(0, len(paths), _OPEN_FILES):
+        with ExitStack() as files:
+            segments = []
+            for path in paths[start : start + _OPEN_FILES]:
+                try:
+                    segments.append(files.enter_context(closing(FileSegment.open(path))))
+                except FileNotFoundError:
+                    continue
+                except (UnreadableSegment, OSError) as error:
+                    result.unreadable.append(str(error))
+            result.events += ship(store, [segment for segment in segments if live or segment.finished], connect)
+            for segment in segments:
+                if segment.finished:
+                    segment.delete()
     return result

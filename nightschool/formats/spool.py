@@ -1,6 +1,6 @@
 """The spool's files: append-only segments of checksummed events.
 
-A segment is one line of JSON (`version`, `project`) and then frames: a marker, a length, a CRC-32 and the event. Its
+A segment is one line of JSON (`version`, `project`) and then frames: an event, its CRC-32 and an end marker. Its
 writer holds an exclusive `flock` on it, so a segment that can be locked is finished, even if the writer died.
 """
 
@@ -19,12 +19,11 @@ VERSION = 1
 MAX_EVENT = 1 << 18
 
 _SUFFIX = ".spool"
-_MARKER = b"\xf5\x1e"
-_FRAME = struct.Struct("<2sII")
-_pack_frame = _FRAME.pack
-_BATCH_BYTES = 1 << 21
-
-Frames = list[tuple[int, bytes | None]]
+# No event can hold this: events are UTF-8 and finite doubles, and nine such bytes would span a NaN's exponent.
+_END = b"\xfe" + b"\xff" * 9 + b"\n"
+_pack_trailer = struct.Struct(f"<I{len(_END)}s").pack
+_INTACT = 0x2144DF1C  # The CRC-32 of any bytes followed by their own CRC-32.
+_BATCH_BYTES = 1 << 20
 
 
 class UnreadableSegment(ValueError):
@@ -32,34 +31,25 @@ class UnreadableSegment(ValueError):
 
 
 def frame(event: bytes) -> bytes:
-    return _pack_frame(_MARKER, len(event), crc32(event)) + event
+    return event + _pack_trailer(crc32(event), _END)
 
 
-def parse(data: bytes, offset: int, *, final: bool) -> Frames:
-    """Split `data`, read at `offset`, into events and the offsets at which they end. Damaged bytes give None.
+def split(data: bytes, *, final: bool) -> list[bytes]:
+    """Cut data into frames, less their end markers.
 
-    An incomplete last frame may still be being written, so it counts as damage only if the data is `final`.
+    What follows the last marker may still be being written, so it is a frame (a damaged one) only if the data is
+    `final`, or if it is too long to be an event.
     """
-    frames: Frames = []
-    position, size = 0, len(data)
-    while position < size:
-        start = end = position + _FRAME.size
-        if start <= size:
-            marker, length, checksum = _FRAME.unpack_from(data, position)
-            if marker == _MARKER and 0 < length <= MAX_EVENT:
-                end += length
-                if end <= size and crc32(event := data[start:end]) == checksum:
-                    frames.append((offset + end, event))
-                    position = end
-                    continue
-        if end > size and not final:
-            break
-        found = data.find(_MARKER, position + 1)
-        position = found if found >= 0 else size if final else size - 1
-        if frames and frames[-1][1] is None:
-            frames.pop()
-        frames.append((offset + position, None))
-    return frames
+    *frames, rest = data.split(_END)
+    return [*frames, rest] if rest and (final or len(rest) > 2 * MAX_EVENT) else frames
+
+
+def length(frames: list[bytes]) -> int:
+    return sum(map(len, frames)) + len(frames) * len(_END)
+
+
+def intact_events(frames: list[bytes]) -> list[bytes]:
+    return [framed[:-4] for framed in frames if crc32(framed) == _INTACT and len(framed) > 4]
 
 
 class Segment:
@@ -79,14 +69,14 @@ class Segment:
     def size(self) -> int:
         return len(self._frames)
 
-    def _read(self, offset: int, length: int) -> bytes:
-        return bytes(self._frames[offset : offset + length])
+    def _read(self, offset: int, size: int) -> bytes:
+        return bytes(self._frames[offset : offset + size])
 
-    def next_frames(self) -> Frames:
+    def next_frames(self) -> list[bytes]:
         """Read a bounded batch of what is not yet shipped."""
         finished = self.finished  # Read first: a writer may append and finish while the data is read.
         data = self._read(self.shipped, _BATCH_BYTES)
-        return parse(data, self.shipped, final=finished and len(data) < _BATCH_BYTES)
+        return split(data, final=finished and len(data) < _BATCH_BYTES)
 
     def close(self) -> None:
         """Let go of the segment. A file stays for a later process to ship."""
@@ -148,12 +138,12 @@ class FileSegment(Segment):
     def size(self) -> int:
         return os.fstat(self._file.fileno()).st_size - self._start
 
-    def _read(self, offset: int, length: int) -> bytes:
-        return os.pread(self._file.fileno(), length, self._start + offset)
+    def _read(self, offset: int, size: int) -> bytes:
+        return os.pread(self._file.fileno(), size, self._start + offset)
 
-    def take_back(self, length: int) -> None:
+    def take_back(self, size: int) -> None:
         """Remove the part of a frame that a full disk accepted."""
-        self._file.truncate(self._start + self.size() - length)
+        self._file.truncate(self._start + self.size() - size)
 
     def close(self) -> None:
         self._file.close()

@@ -17,8 +17,9 @@ _FULL_SCALE = {
 }
 DIMENSIONS = tuple(_FULL_SCALE)
 STATE_DIM = len(DIMENSIONS)
-DEPTH = DIMENSIONS.index("depth")
-SUCCESS = DIMENSIONS.index("success")
+_POSITION = {name: index for index, name in enumerate(DIMENSIONS)}
+DEPTH = _POSITION["depth"]
+SUCCESS = _POSITION["success"]
 
 DEFAULT_GOAL = {"success": 1.0, "recall": 0.3, "errors": -1.0, "latency": -0.2, "tokens": -0.1}
 
@@ -54,17 +55,15 @@ class Trajectory:
     def __init__(self) -> None:
         self.state = [0.0] * STATE_DIM
         self.previous: str | None = None
-        self._raw: dict[str, float] = {"tokens": 0.0}
+        self._tokens = 0.0
         self._tools: set[str] = set()
         self._calls = 0
         self._failures = 0
 
     def note(self, tokens: float = 0, recall: float | None = None) -> None:
         """Add to the task's tokens, and set the score of its last retrieval."""
-        self._raw["tokens"] += tokens
-        if recall is not None:
-            self._raw["recall"] = recall
-        self.state = observe(self._raw)
+        self._tokens += tokens
+        self._set(tokens=self._tokens, **({} if recall is None else {"recall": recall}))
 
     def advance(self, tool: str, ok: bool, seconds: float = 0.0) -> list[float]:
         """Count a finished call and return the state after it."""
@@ -72,7 +71,7 @@ class Trajectory:
         self._tools.add(tool)
         self._calls += 1
         self._failures += not ok
-        self._raw.update(
+        self._set(
             tools=len(self._tools),
             errors=self._failures / self._calls,
             latency=seconds,
@@ -81,5 +80,10 @@ class Trajectory:
             success=ok,
         )
         self.previous = tool
-        self.state = observe(self._raw)
         return self.state
+
+    def _set(self, **raw: float) -> None:
+        state = self.state.copy()
+        for name, value in raw.items():
+            state[_POSITION[name]] = _scaled(value, _FULL_SCALE[name])
+        self.state = state

@@ -7,8 +7,8 @@ from collections.abc import Callable
 MAX_NAME = 200
 MAX_TEXT = 8_000
 
-# Postgres text can hold neither NUL nor a lone surrogate.
-_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+# Postgres text can hold neither NUL nor a lone surrogate, and the unit separator ends a field in the spool.
+_UNSTORABLE = re.compile("[\x00\x1f\ud800-\udfff]")
 
 _SECRET_WORD = (
     r"(?:password|passwd|passphrase|pwd|secret|token|(?:api|access|secret|private|account)[ _-]?key"
@@ -82,7 +82,7 @@ def identifier(value: object) -> str:
 def checked_action(action: object) -> str:
     """Return a tool's name, or raise ValueError. Advice is looked up by this name, so no stand-in would do."""
     if not isinstance(action, str) or not 0 < len(action) <= MAX_NAME or _UNSTORABLE.search(action):
-        raise ValueError(f"a tool's name must be 1 to {MAX_NAME} characters of text, with no NUL or lone surrogate")
+        raise ValueError(f"a tool's name must be 1 to {MAX_NAME} characters of text, with no NUL, U+001F or surrogate")
     return action
 
 

@@ -58,9 +58,9 @@ class Experience:
     def __len__(self) -> int:
         return len(self.actions)
 
-    def rows(self, which: Flags | Codes) -> Self:
+    def rows(self, which: Codes) -> Self:
         columns = ("features", "changes", "ok", "actions", "previous", "task_starts")
-        return replace(self, **{column: getattr(self, column)[which] for column in columns})
+        return replace(self, **{column: getattr(self, column).take(which, axis=0) for column in columns})
 
     def counts(self) -> Codes:
         return np.bincount(self.actions, minlength=len(self.names))
@@ -94,9 +94,9 @@ class Sample:
     """The rows of the actions seen often enough, weighted by recency and arranged for fitting."""
 
     def __init__(self, data: Experience, half_life: float) -> None:
-        data = data.rows(data.counts()[data.actions] >= MIN_CALLS)
         pairs = data.actions * (len(data.names) + 1) + data.previous + 1
-        order = np.argsort(pairs, kind="stable")
+        order = np.argsort(pairs)
+        order = order[data.counts()[data.actions[order]] >= MIN_CALLS]
         self.ages = data.ages()[order]
         self.weights = np.exp2(-np.minimum(self.ages / half_life, 60))
         self.data = data.rows(order)

@@ -1,6 +1,7 @@
 """Regression for many small groups that borrow strength from each other."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,6 +45,13 @@ class Design:
         blocks = zip(np.split(self.weighted, bounds), np.split(columns, bounds), strict=True)
         return np.stack([left.T @ right for left, right in blocks])
 
+    def sum_cells(self, factors: Floats, values: Floats) -> Floats:
+        """Sum `factors[output, cell] * values[cell]` over each group's cells."""
+        if len(self.first_cells) == len(values):
+            return factors[:, :, None] * values
+        spans = pairwise([*self.first_cells.tolist(), len(values)])
+        return np.stack([factors[:, start:end] @ values[start:end] for start, end in spans], axis=1)
+
 
 def _starts(codes: Codes) -> Codes:
     return np.flatnonzero(np.diff(codes, prepend=-1))
@@ -62,7 +70,7 @@ def fit(design: Design, targets: Floats) -> Fit:
     totals = np.add.reduceat(targets * design.weights[:, None], design.cell_starts).T
     moments = design.products(targets).transpose(2, 0, 1)
     squares = design.weights @ targets**2
-    outer = sums[:, :, None] * sums[:, None, :]
+    outer = (sums[:, :, None] * sums[:, None, :]).reshape(len(sums), -1)
     doubt = np.where(np.arange(width), _DOUBT, 0.0)
 
     penalty = np.full((outputs, width), _FIRST_PENALTY)
@@ -70,8 +78,8 @@ def fit(design: Design, targets: Floats) -> Fit:
     for _ in range(_ROUNDS):
         # Eliminate the offsets, then the deviations, and solve what is left for the pooled effect.
         share = design.has_offset / (sizes + cell_penalty)
-        gram = design.gram - np.add.reduceat(share[:, :, None, None] * outer, design.first_cells, axis=1)
-        moment = moments - np.add.reduceat((share * totals)[:, :, None] * sums, design.first_cells, axis=1)
+        gram = design.gram - design.sum_cells(share, outer).reshape(outputs, -1, width, width)
+        moment = moments - design.sum_cells(share * totals, sums)
         inverse = np.linalg.inv(gram + penalty[:, None, :, None] * identity)
         alone, pull = _apply(inverse, moment), inverse @ gram
         pooled_inverse = np.linalg.inv(penalty[:, :, None] * pull.sum(axis=1) + _POOLED_PENALTY * identity)

@@ -44,7 +44,7 @@ def choose(experience: Experience, stage: Stage, half_life: float) -> Choice:
     """
     data = _usable(experience)
     later = _later_tasks(data)
-    train, test = data.rows(~later), data.rows(later)
+    train, test = data.rows(np.flatnonzero(~later)), data.rows(np.flatnonzero(later))
     evidence = Evidence(errors={}, trained_on=len(train), held_out=len(test), left_out=len(experience) - len(data))
     if stage == "cold" or not len(test) or train.counts().max(initial=0) < MIN_CALLS:
         return Choice("none", {}, evidence)
@@ -62,7 +62,7 @@ def choose(experience: Experience, stage: Stage, half_life: float) -> Choice:
 def assess(name: str, effects: dict[str, Effect], experience: Experience) -> Evidence:
     """Score a model made elsewhere, from its `bias` and `slopes`, on the tasks that a refit would hold out."""
     data = _usable(experience)
-    test = data.rows(_later_tasks(data))
+    test = data.rows(np.flatnonzero(_later_tasks(data)))
     model = Dynamics.blank(len(data.names))
     for index, action in enumerate(data.names):
         if effect := effects.get(action):
@@ -98,7 +98,7 @@ def _usable(data: Experience) -> Experience:
         names = [data.names[index] for index in kept]
         data = replace(data, names=names, actions=code[data.actions], previous=code[data.previous])
     usable = plausible & (data.actions >= 0)
-    return data if usable.all() else data.rows(usable)
+    return data if usable.all() else data.rows(np.flatnonzero(usable))
 
 
 def _later_tasks(data: Experience) -> Flags:

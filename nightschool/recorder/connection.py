@@ -17,7 +17,9 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
         return super().wait(gen, interval, timeout or ANSWER_SECONDS)
 
 
-def connect(url: str) -> Connection:
+def connect(url: str | None) -> Connection:
+    if url is None:
+        raise psycopg.OperationalError("the embedded store has just stopped")
     options: dict[str, Any] = {"connect_timeout": 5, "application_name": "nightschool-recorder"}
     options |= conninfo_to_dict(url) | {"client_encoding": "utf8"}
     # No prepared statements: they are state on the connection, which a transaction pooler would lose.

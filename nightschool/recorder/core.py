@@ -5,10 +5,12 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
+from time import time_ns
 from typing import Any, Self, TypeVar, cast, overload
 
 from nightschool.formats import state, world_models
 from nightschool.formats.advice import Key
+from nightschool.formats.events import transition
 from nightschool.formats.text import identifier
 from nightschool.home import Home
 from nightschool.recorder.containment import contained, swallow
@@ -124,7 +126,10 @@ class Recorder:
     ) -> None:
         """Record one transition outside any task. One that is not valid is refused and counted."""
         if self.mode != "off":
-            self._journal.transition(self.name, None, before, action, after, ok, previous)
+            try:
+                self._writer.append(transition(time_ns() // 1000, self.name, None, before, action, after, ok, previous))
+            except Exception as error:
+                self._journal.refuse(error)
 
     def predict(self, state: Sequence[float], action: str, previous: str | None = None) -> list[float] | None:
         """The expected state after `action`, or None if the model does not know it or `state` is not a state."""

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from nightschool.formats import events, shipping
-from nightschool.formats.text import identifier, mask
+from nightschool.formats.text import identifier
 from nightschool.home import Home
-from nightschool.recorder.containment import log, warn_once
+from nightschool.recorder.containment import warn_once
 from nightschool.recorder.shelf import Shelf
 from nightschool.recorder.writer import Writer
 
@@ -55,38 +55,44 @@ class Courier:
             self._store = None
 
     def _with_store(self, work: "Callable[[Connection], None]") -> bool:
-        url = self._home.store_url()
-        if url is None:
+        if self._home.store_url() is None:
             self.disconnect()
             return False
         with _importing:
             from nightschool.recorder import connection
         was_connected = self._store is not None
         try:
-            self._store = self._store or connection.connect(url)
+            self._store = self._store or self._connect()
             self.has_connected = True
             work(self._store)
         except connection.StoreError as error:
             self.disconnect()
             if was_connected:  # An idle connection may simply have been closed.
                 return self._with_store(work)
-            warn_once("the store is away, so events wait in the spool; `nightschool doctor` names the cause")
-            log.debug("store error: %s", mask(str(error)))
+            if self._home.outside_url or error.sqlstate:  # The embedded store comes and goes with `up`.
+                # The driver's message may quote the URL, password and all.
+                cause = type(error).__name__
+                warn_once(f"the store failed ({cause}), so events wait in the spool; run `nightschool doctor`")
             return False
         return True
+
+    def _connect(self) -> "Connection":
+        from nightschool.recorder.connection import connect
+
+        return connect(self._home.store_url())
 
     def _deliver(self, store: "Connection", thorough: bool) -> None:
         try:
             for writer in self._all_writers():
-                for segment in writer.segments.copy():
-                    finished = segment.finished
-                    shipping.ship(store, segment)
-                    if finished:
-                        writer.segments.remove(segment)
-                        segment.delete()
+                segments = writer.segments.copy()
+                finished = [segment for segment in segments if segment.finished]
+                shipping.ship(store, segments, self._connect)
+                for segment in finished:
+                    writer.segments.remove(segment)
+                    segment.delete()
             if thorough:
                 own = {segment.name for writer in self._all_writers() for segment in writer.segments.copy()}
-                shipping.sweep(store, self._home.spool, skip=own, live=False)
+                shipping.sweep(store, self._home.spool, self._connect, skip=own, live=False)
         finally:
             # Also when shipping fails, which is when the backlog matters.
             if thorough and not store.broken and not store.pgconn.is_busy():

@@ -1,7 +1,7 @@
 """Checking, masking and encoding what an agent reports, on its way to the spool. Nothing here raises."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
@@ -18,21 +18,6 @@ class Journal:
     def __init__(self, writer: Writer, scrub: Callable[[str], str] | None) -> None:
         self._writer = writer
         self._scrub = scrub
-
-    def transition(
-        self,
-        agent: str,
-        task: str | None,
-        before: Sequence[float],
-        action: str,
-        after: Sequence[float],
-        ok: object,
-        previous: str | None,
-    ) -> None:
-        try:
-            self._writer.append(events.transition(events.now(), agent, task, before, action, after, ok, previous))
-        except Exception as error:
-            self._refuse(error)
 
     def write(self, kind: str, /, **fields: object) -> None:
         with self.refusing():
@@ -95,9 +80,9 @@ class Journal:
         try:
             yield
         except Exception as error:
-            self._refuse(error)
+            self.refuse(error)
 
-    def _refuse(self, error: Exception) -> None:
+    def refuse(self, error: Exception) -> None:
         if isinstance(error, events.BAD_VALUE):
             self._writer.drop("invalid", free_text(error))
         else:

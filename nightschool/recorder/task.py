@@ -155,14 +155,17 @@ class ToolCall(_Block):
             self.fail(error)
         elif error is not None and not self._failed:
             return
-        with task._journal.refusing():
+        try:
             name, ok = checked_action(self._name), not self._failed
             with task._lock:
                 after = task._trajectory.advance(name, ok, seconds)
             if task._recorder.mode != "off":
-                task._journal.transition(task.agent, task.id, self._before, name, after, ok, self._previous)
+                step = task.agent, task.id, self._before, name, after, ok, self._previous
+                task._recorder._writer.append(events.transition(events.now(), *step))
             if self._failed and (task.id is not None or task._recorder.mode != "off"):
                 task._journal.failure(task.agent, task.id, task._turn, name, self._error)
+        except Exception as refusal:
+            task._journal.refuse(refusal)
 
 
 class Paused:

@@ -6,9 +6,8 @@ from operator import mul
 from typing import TypedDict
 
 from nightschool.formats.state import DEFAULT_GOAL, DEPTH, DIMENSIONS, STATE_DIM
-from nightschool.formats.world_models import BACKEND, FORMAT, Stage, WorldModel
+from nightschool.formats.world_models import BACKEND, FORMAT, Effect, Stage, WorldModel
 
-_NO_OFFSETS: dict[str, float] = {}
 _ZEROS = [0.0] * STATE_DIM
 
 
@@ -30,43 +29,53 @@ class Scorer:
             )
         self.model = model
         self.goal = {**model["goal"], **goal}
-        weights = [self.goal.get(dimension, 0.0) for dimension in DIMENSIONS]
-
-        self._weights: dict[str, tuple[float, ...]] = {}
-        self._offsets: dict[str | None, dict[str, float]] = {}
-        for action, effect in model["effects"].items():
-            columns = (effect["bias"], effect["first"], *zip(*effect["slopes"], strict=True))
-            self._weights[action] = tuple(_dot(weights, column) for column in columns)
-            for previous, offset in effect["after"].items():
-                self._offsets.setdefault(previous, {})[action] = _dot(weights, offset)
+        self._goal_weights = [self.goal.get(dimension, 0.0) for dimension in DIMENSIONS]
+        self._slopes = {
+            action: [_dot(self._goal_weights, column) for column in zip(*effect["slopes"], strict=True)]
+            for action, effect in model["effects"].items()
+        }
+        self._tables: dict[tuple[str | None, bool], dict[str, tuple[float, ...]]] = {}
 
     def predict(self, state: Sequence[float], action: str, previous: str | None) -> list[float] | None:
         effect = self.model["effects"].get(action)
         if effect is None or len(state) != STATE_DIM or not isfinite(sum(state)):
             return None
-        after = _ZEROS if previous is None else effect["after"].get(previous, _ZEROS)
-        first = _ZEROS if state[DEPTH] else effect["first"]
-        terms = zip(state, effect["bias"], after, first, effect["slopes"], strict=True)
-        return [float(now + bias + offset + start + _dot(slopes, state)) for now, bias, offset, start, slopes in terms]
+        terms = zip(state, _constant(effect, previous, not state[DEPTH]), effect["slopes"], strict=True)
+        return [float(now + constant + _dot(slopes, state)) for now, constant, slopes in terms]
 
     def advise(self, state: Sequence[float], candidates: Iterable[str], previous: str | None) -> Ranking | None:
         if len(state) != STATE_DIM or not isfinite(sum(state)):
             return None
         # Written out, because a loop over the dimensions takes three times as long.
         x0, x1, x2, x3, x4, x5, x6, x7 = state
-        is_first = 0.0 if state[DEPTH] else 1.0
-        known, offsets = self._weights, self._offsets.get(previous, _NO_OFFSETS)
+        context = previous, not state[DEPTH]
+        known = self._tables.get(context) or self._table(*context)
         scores = {}
         for action in candidates:
             if action in known:
-                bias, first, w0, w1, w2, w3, w4, w5, w6, w7 = known[action]
-                slope = w0 * x0 + w1 * x1 + w2 * x2 + w3 * x3 + w4 * x4 + w5 * x5 + w6 * x6 + w7 * x7
-                scores[action] = bias + first * is_first + slope + offsets.get(action, 0.0)
+                c, w0, w1, w2, w3, w4, w5, w6, w7 = known[action]
+                scores[action] = c + w0 * x0 + w1 * x1 + w2 * x2 + w3 * x3 + w4 * x4 + w5 * x5 + w6 * x6 + w7 * x7
         if len(scores) < 2:
             return None
         model = self.model
         order = sorted(scores, key=scores.__getitem__, reverse=True)
         return {"scores": scores, "order": order, "stage": model["stage"], "n": model["n"], "backend": model["backend"]}
+
+    def _table(self, previous: str | None, is_first: bool) -> dict[str, tuple[float, ...]]:
+        """Each action's constant and slopes in one context, worked out on first use."""
+        effects = self.model["effects"]
+        context = previous if previous in effects else None, is_first
+        if context not in self._tables:
+            self._tables[context] = {
+                action: (_dot(self._goal_weights, _constant(effect, *context)), *self._slopes[action])
+                for action, effect in effects.items()
+            }
+        return self._tables[context]
+
+
+def _constant(effect: Effect, previous: str | None, is_first: bool) -> list[float]:
+    after = _ZEROS if previous is None else effect["after"].get(previous, _ZEROS)
+    return list(map(sum, zip(effect["bias"], after, effect["first"] if is_first else _ZEROS, strict=True)))
 
 
 def _dot(left: Iterable[float], right: Iterable[float]) -> float:

@@ -50,8 +50,7 @@ class Writer:
         self._disk_trouble = ""
 
     def append(self, event: bytes) -> None:
-        data = frame(event)
-        size = len(data)
+        size = len(data := frame(event))
         with self._lock:
             while size <= self._room or self._make_room(size):
                 try:

@@ -11,7 +11,7 @@ CREATE TABLE nightschool.agents (
 -- The key is the only index, because each further one slows shipping. Bytewise collation halves its cost.
 CREATE TABLE nightschool.transitions (
     at timestamptz NOT NULL,
-    id bigint GENERATED ALWAYS AS IDENTITY,
+    id bigint GENERATED ALWAYS AS IDENTITY (CACHE 1000),
     ok boolean NOT NULL,
     project text COLLATE "C" NOT NULL,
     agent text COLLATE "C" NOT NULL,
@@ -74,9 +74,15 @@ CREATE TABLE nightschool.spool_marks (
     project text NOT NULL,
     segment text NOT NULL,
     shipped bigint NOT NULL DEFAULT 0,
-    dropped jsonb NOT NULL DEFAULT '{}',
-    dropped_at timestamptz,
     PRIMARY KEY (project, segment)
+);
+
+CREATE TABLE nightschool.set_aside (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    project text NOT NULL,
+    reason text NOT NULL,
+    frame bytea NOT NULL,
+    at timestamptz NOT NULL DEFAULT now()
 );
 
 CREATE TABLE nightschool.recorders (
@@ -205,16 +211,21 @@ CREATE FUNCTION nightschool.event_time(microseconds bigint) RETURNS timestamptz 
 RETURN to_timestamp(microseconds::float8 / 1e6::float8);
 
 -- The count moves in the same transaction as the rows, so it is a safe mark of progress, as a rising id is not.
-CREATE FUNCTION nightschool.ingest_transition(project text, events jsonb, states bytea) RETURNS void LANGUAGE sql AS $$
-    WITH added AS (
-        INSERT INTO nightschool.transitions (project, at, ok, agent, task, action, previous, states)
-        SELECT $1, nightschool.event_time((e -> 0)::bigint), (e -> 1)::integer = 1, e ->> 2, e ->> 3, e ->> 4, e ->> 5,
-               substring($3 FROM i::integer * 128 - 127 FOR 128)
-        FROM jsonb_array_elements($2) WITH ORDINALITY AS batch (e, i)
-        RETURNING agent
-    )
+-- Columns of separated text load a third faster than JSON. An empty field, or a missing last one, reads as null.
+CREATE FUNCTION nightschool.ingest_transitions(project text, columns text[], states bytea) RETURNS void LANGUAGE sql AS $$
+    INSERT INTO nightschool.transitions (project, at, ok, agent, task, action, previous, states)
+    SELECT $1, nightschool.event_time(at::bigint), ok = '1', coalesce(agent, ''), task, action, previous,
+           substring($3 FROM first_byte FOR 128)
+    FROM (SELECT generate_series(1, length($3), 128) AS first_byte,
+                 unnest(string_to_array($2[1], chr(31))) AS at, unnest(string_to_array($2[2], chr(31))) AS ok,
+                 unnest(string_to_array($2[3], chr(31))) AS agent, unnest(string_to_array($2[4], chr(31), '')) AS task,
+                 unnest(string_to_array($2[5], chr(31))) AS action,
+                 unnest(string_to_array($2[6], chr(31), '')) AS previous) batch;
+
     INSERT INTO nightschool.agents AS a (project, agent, seen)
-    SELECT $1, agent, count(*) FROM added GROUP BY agent ORDER BY agent
+    SELECT $1, coalesce(agent, ''), count(*)
+    FROM (SELECT generate_series(1, length($3), 128), unnest(string_to_array($2[3], chr(31))) AS agent) batch
+    GROUP BY 2 ORDER BY 2
     ON CONFLICT (project, agent) DO UPDATE SET seen = a.seen + excluded.seen
 $$;
 
@@ -257,20 +268,21 @@ CREATE FUNCTION nightschool.ingest_report(project text, events jsonb) RETURNS vo
 $$;
 
 -- Hands each kind of event to ingest_<kind>. A kind that this schema lacks fails the batch, which stays in the spool.
-CREATE FUNCTION nightschool.ingest_events(project text, events jsonb, states bytea) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION nightschool.ingest_events(project text, events jsonb, columns text[], states bytea)
+RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     kind text;
 BEGIN
-    FOR kind IN SELECT k FROM jsonb_object_keys(events) AS k WHERE k <> 'transition' LOOP
+    FOR kind IN SELECT jsonb_object_keys(events) LOOP
         EXECUTE format('SELECT nightschool.%I($1, $2)', 'ingest_' || kind) USING project, events -> kind;
     END LOOP;
-    PERFORM nightschool.ingest_transition(project, events -> 'transition', states);
+    PERFORM nightschool.ingest_transitions(project, columns, states);
 END $$;
 
 -- Takes the part of a spool segment from start to stop if the segment's mark is at start, and returns the mark.
 CREATE FUNCTION nightschool.ingest(
-    project text, segment text, start bigint, stop bigint, events jsonb, states bytea, lost integer, lost_as text,
-    OUT taken boolean, OUT mark bigint
+    project text, segment text, start bigint, stop bigint, events jsonb, columns text[], states bytea,
+    unusable bytea[], reason text, OUT taken boolean, OUT mark bigint
 ) LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO nightschool.spool_marks AS m (project, segment) VALUES (ingest.project, ingest.segment)
@@ -278,13 +290,10 @@ BEGIN
     RETURNING m.shipped INTO mark;
     taken := mark = start;
     IF taken THEN
-        PERFORM nightschool.ingest_events(ingest.project, events, states);
+        PERFORM nightschool.ingest_events(ingest.project, events, columns, states);
         mark := stop;
-        UPDATE nightschool.spool_marks m
-        SET shipped = stop,
-            dropped = CASE WHEN lost = 0 THEN m.dropped ELSE
-                m.dropped || jsonb_build_object(lost_as, coalesce((m.dropped -> lost_as)::bigint, 0) + lost) END,
-            dropped_at = CASE WHEN lost = 0 THEN m.dropped_at ELSE now() END
+        INSERT INTO nightschool.set_aside (project, reason, frame) SELECT ingest.project, ingest.reason, unnest(unusable);
+        UPDATE nightschool.spool_marks m SET shipped = stop
         WHERE (m.project, m.segment) = (ingest.project, ingest.segment);
     END IF;
 END $$;
