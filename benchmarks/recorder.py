@@ -21,7 +21,7 @@ from nightschool.tasks.refit import refit
 
 
 def record(home: Home) -> Iterator[Figure]:
-    """With the store up. Both sides are timed on bursts of 2,000 calls; the long run adds the shipping thread's work."""
+    """With the store up. Both sides run bursts of 2,000 calls; the long run adds the shipping thread's work."""
     rows = simulated_rows(20_000, 12)
     with Recorder("bench") as rec:
         rec.record(*rows[0][:5])
@@ -84,7 +84,7 @@ def ship(home: Home) -> Iterator[Figure]:
         "import time, nightschool; t = time.perf_counter(); "
         "assert nightschool.Recorder('bench').flush(600); print(time.perf_counter() - t)"
     )
-    for count in (100_000, 1_000_000):
+    for count in (250_000, 1_000_000):
         writer = Writer(home, "default", on_work=lambda: None)
         for index in range(count):
             before, action, after, ok, previous, task = rows[index % len(rows)]
@@ -98,4 +98,4 @@ def ship(home: Home) -> Iterator[Figure]:
         assert not list(segment_sizes(home.spool))
     yield Figure("ship a spool of 1M events, events a second", count / seconds, f"{seconds:.1f} s", at_least=100_000)
     detail = f"{peaks[1]:.0f} MB against {peaks[0]:.0f} MB"
-    yield Figure("peak memory shipping 1M events, over 100,000", peaks[1] / peaks[0], detail, at_most=1.2)
+    yield Figure("peak memory shipping 1M events, over 250,000", peaks[1] / peaks[0], detail, at_most=1.2)

@@ -1,6 +1,7 @@
 """The `nightschool` command."""
 
 import importlib.util
+import signal
 import sys
 
 from nightschool.exceptions import NightschoolError
@@ -12,6 +13,10 @@ def main() -> None:
         sys.exit("nightschool: commands need the server extra. In a checkout, run: pip install '.[server]'")
     from nightschool.cli.root import root
 
+    # Unwind as on Ctrl-C, so that a command stops the servers that it started.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:  # Under nohup it stays ignored.
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
         root(prog_name="nightschool")
     except NightschoolError as error:

@@ -1,7 +1,6 @@
 """The top-level command. It imports only the module of the command that was asked for."""
 
 import importlib
-import signal
 from typing import cast
 
 import click
@@ -34,7 +33,3 @@ class _LazyGroup(click.Group):
 @click.version_option(package_name="nightschool")
 def root() -> None:
     """Agents record by day; Prefect flows learn from it by night."""
-    # Unwind as on Ctrl-C, so that a command stops the servers that it started.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:  # Under nohup it stays ignored.
-        signal.signal(signal.SIGHUP, signal.default_int_handler)

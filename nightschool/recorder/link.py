@@ -154,6 +154,9 @@ class Link:
                 self._retire(waiting)
                 return
             waiting = self._answer(waiting, {"read", "flush", "close"}, delivered)
+            if not (waiting or self._has_work() or self.shelf.current) and "close" in errands:
+                self._retire([])
+                return
             failures = 0 if delivered or waiting or not self.home.outside_url else failures + 1
             waiting += self._next_requests(failures)
 
