@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import recorder, world_models
+from benchmarks import budgets, errors, prompts, recorder, world_models
 from benchmarks.harness import throwaway_home
 
 BENCHMARKS = {
@@ -12,6 +12,9 @@ BENCHMARKS = {
     "import": recorder.import_time,
     "ship": recorder.ship,
     "refit": world_models.refit,
+    **errors.BENCHMARKS,
+    **budgets.BENCHMARKS,
+    **prompts.BENCHMARKS,
 }
 
 if unknown := set(sys.argv[1:]) - set(BENCHMARKS):

@@ -16,9 +16,9 @@ def run(name: str, parameters: dict[str, Any]) -> tuple[str, str | None]:
         return "", f"there is no flow {name!r}; choose from {', '.join(FLOWS)}"
     form = flow.parameters
     if extra := parameters.keys() - form.properties.keys():
-        return "", f"{name} takes no --{min(extra)}"
+        return "", f"{name} has no field {min(extra)!r}"
     if missing := [key for key in form.required if not str(parameters.get(key, "")).strip()]:
-        return "", f"{name} needs {', '.join(f'--{key}' for key in missing)}"
+        return "", f"{name} needs {', '.join(missing)}"
 
     wait_for_server()
     state = flow(**parameters, return_state=True)

@@ -6,16 +6,18 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Self
-from zoneinfo import available_timezones
 
 from cronsim import CronSim, CronSimError
 from psycopg.types.json import Jsonb
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, Field, ValidationError, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from nightschool.exceptions import NightschoolError
 from nightschool.formats.state import checked_goal
 from nightschool.formats.world_models import Stage
+from nightschool.models.budget_settings import BudgetSettings
+from nightschool.models.prompt_settings import EvolutionSettings
+from nightschool.models.sections import Section, TimeZone
 from nightschool.models.store import Store, lock
 
 FILE_NAME = "nightschool.toml"
@@ -34,28 +36,20 @@ def _checked_cron(cron: str) -> str:
     return " ".join(fields)
 
 
-def _checked_zone(name: str) -> str:
-    for zone in available_timezones() | {"UTC"}:
-        if zone.lower() == name.strip().lower():
-            return zone
-    raise ValueError(f'{name!r} is not a time zone such as "Europe/Berlin"')
-
-
 Cron = Annotated[str, AfterValidator(_checked_cron)]
 Goal = Annotated[dict[str, float], AfterValidator(checked_goal)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
 
 class Schedules(Section):
     """A cron schedule for each flow. An empty one means that the flow runs only on demand."""
 
-    timezone: Annotated[str, AfterValidator(_checked_zone)] = "UTC"
+    timezone: TimeZone = "UTC"
     cycle: Cron = "0 3 * * *"
     catch_up: Cron = "*/5 * * * *"
     refit: Cron = ""
+    mine_errors: Cron = ""
+    rollup_budgets: Cron = ""
+    evaluate_prompts: Cron = ""
     maintain: Cron = ""
 
     def cron(self, flow: str) -> str:
@@ -88,9 +82,11 @@ class WorldModelSettings(Section):
 class Settings(Section):
     schedules: Schedules = Schedules()
     world_model: WorldModelSettings = WorldModelSettings()
+    budget: BudgetSettings = BudgetSettings()
+    evolution: EvolutionSettings = EvolutionSettings()
 
     def flattened(self) -> dict[str, Any]:
-        return dict(_leaves(self.model_dump()))
+        return dict(_leaves(self.model_dump(mode="json")))
 
 
 class _AwdkVariables(BaseSettings):
@@ -117,7 +113,7 @@ def apply(store: Store, file: Path | None) -> list[str]:
             """INSERT INTO nightschool.settings (source, body) VALUES ('file', %s)
                ON CONFLICT (source) DO UPDATE SET body = excluded.body, at = now()
                WHERE settings.body <> excluded.body""",
-            (Jsonb(new.model_dump(exclude_unset=True)),),
+            (Jsonb(new.model_dump(mode="json", exclude_unset=True)),),
         )
     now = new.flattened()
     changed = sorted(key for key in old | now if old.get(key) != now.get(key))

@@ -16,24 +16,25 @@ from sqlalchemy import (
     Text,
     UniqueConstraint,
 )
+from sqlalchemy import text as sql
 from sqlalchemy.dialects.postgresql import JSONB
 from sqlmodel import Field, SQLModel
 
 
-def _column(kind: Any, *, key: bool = False, **options: Any) -> Any:
+def column(kind: Any, *, key: bool = False, **options: Any) -> Any:
     return Field(sa_type=kind, primary_key=key, **options)
 
 
-def _text(*, key: bool = False) -> Any:
-    return _column(Text, key=key)
+def text(*, key: bool = False) -> Any:
+    return column(Text, key=key)
 
 
-def _time(*, key: bool = False) -> Any:
-    return _column(DateTime(timezone=True), key=key)
+def time(*, key: bool = False) -> Any:
+    return column(DateTime(timezone=True), key=key)
 
 
-def _serial() -> Any:
-    return _column(BigInteger, key=True, default=None)
+def serial() -> Any:
+    return column(BigInteger, key=True, default=None)
 
 
 class Table(SQLModel):
@@ -44,24 +45,24 @@ class Agent(Table, table=True):
     """`seen` counts the agent's transitions since its last reset."""
 
     __tablename__ = "agents"
-    project: str = _text(key=True)
-    agent: str = _text(key=True)
-    seen: int = _column(BigInteger)
-    imported_goal: dict[str, float] | None = _column(JSONB)
+    project: str = text(key=True)
+    agent: str = text(key=True)
+    seen: int = column(BigInteger)
+    imported_goal: dict[str, float] | None = column(JSONB)
 
 
 class Transition(Table, table=True):
     """One tool call. `states` is the state before and after, as 16 little-endian doubles."""
 
     __tablename__ = "transitions"
-    project: str = _column(Text(collation="C"), key=True)
-    agent: str = _column(Text(collation="C"), key=True)
-    at: datetime = _time(key=True)
-    id: int = _serial()
+    project: str = column(Text(collation="C"), key=True)
+    agent: str = column(Text(collation="C"), key=True)
+    at: datetime = time(key=True)
+    id: int = serial()
     ok: bool
-    task: str | None = _text()
-    action: str = _text()
-    previous: str | None = _text()
+    task: str | None = text()
+    action: str = text()
+    previous: str | None = text()
     states: bytes
 
 
@@ -70,14 +71,14 @@ class Turn(Table, table=True):
 
     __tablename__ = "turns"
     __table_args__ = (Index("turns_by_task", "project", "task", "at"),)
-    project: str = _text(key=True)
+    project: str = text(key=True)
     id: UUID = Field(primary_key=True)
-    task: str = _text()
-    agent: str = _text()
-    task_type: str | None = _text()
-    approach: str | None = _text()
+    task: str = text()
+    agent: str = text()
+    task_type: str | None = text()
+    approach: str | None = text()
     resume: bool
-    at: datetime = _time()
+    at: datetime = time()
 
 
 class Outcome(Table, table=True):
@@ -85,84 +86,84 @@ class Outcome(Table, table=True):
 
     __tablename__ = "outcomes"
     __table_args__ = (Index("outcomes_by_task", "project", "task", "at"),)
-    id: int = _serial()
-    project: str = _text()
-    task: str = _text()
+    id: int = serial()
+    project: str = text()
+    task: str = text()
     turn: UUID | None
-    at: datetime = _time()
+    at: datetime = time()
     success: bool | None
-    quality: float | None = _column(Double)
-    expectation_match: float | None = _column(Double)
-    used: list[str] = _column(ARRAY(Text))
+    quality: float | None = column(Double)
+    expectation_match: float | None = column(Double)
+    used: list[str] = column(ARRAY(Text))
 
 
 class Failure(Table, table=True):
     """The masked error of a tool call or, with no `tool`, of an attempt."""
 
     __tablename__ = "failures"
-    id: int = _serial()
-    project: str = _text()
-    agent: str = _text()
-    task: str | None = _text()
+    id: int = serial()
+    project: str = text()
+    agent: str = text()
+    task: str | None = text()
     turn: UUID | None
-    tool: str | None = _text()
-    error_type: str | None = _text()
-    message: str | None = _text()
-    at: datetime = _time()
+    tool: str | None = text()
+    error_type: str | None = text()
+    message: str | None = text()
+    at: datetime = time()
 
 
 class Ranking(Table, table=True):
     """The scores that `task.order` logged in shadow mode."""
 
     __tablename__ = "rankings"
-    id: int = _serial()
-    project: str = _text()
-    agent: str = _text()
-    task: str = _text()
-    scores: dict[str, float] = _column(JSONB)
-    at: datetime = _time()
+    id: int = serial()
+    project: str = text()
+    agent: str = text()
+    task: str = text()
+    scores: dict[str, float] = column(JSONB)
+    at: datetime = time()
 
 
 class SpoolMark(Table, table=True):
     """How far a spool segment has been shipped."""
 
     __tablename__ = "spool_marks"
-    project: str = _text(key=True)
-    segment: str = _text(key=True)
-    shipped: int = _column(BigInteger)
+    project: str = text(key=True)
+    segment: str = text(key=True)
+    shipped: int = column(BigInteger)
 
 
 class SetAside(Table, table=True):
     """A spool frame that was damaged, or whose event the store rejected. Its bytes are kept."""
 
     __tablename__ = "set_aside"
-    id: int = _serial()
-    project: str = _text()
-    reason: str = _text()
+    id: int = serial()
+    project: str = text()
+    reason: str = text()
     frame: bytes
-    at: datetime = _time()
+    at: datetime = time()
 
 
 class RecorderReport(Table, table=True):
     """The last word from one recording process."""
 
     __tablename__ = "recorders"
-    project: str = _text(key=True)
+    project: str = text(key=True)
     id: UUID = Field(primary_key=True)
-    process: str = _text()
-    backlog: int = _column(BigInteger)
-    dropped: dict[str, int] = _column(JSONB)
-    dropped_at: datetime | None = _time()
-    advice: dict[str, int | None] = _column(JSONB)
-    at: datetime = _time()
+    process: str = text()
+    backlog: int = column(BigInteger)
+    dropped: dict[str, int] = column(JSONB)
+    dropped_at: datetime | None = time()
+    advice: dict[str, int | None] = column(JSONB)
+    at: datetime = time()
 
 
 class Import(Table, table=True):
     """A record that has been imported. After a reset, importing it again restores its transitions and nothing else."""
 
     __tablename__ = "imports"
-    project: str = _text(key=True)
-    agent: str = _text(key=True)
+    project: str = text(key=True)
+    agent: str = text(key=True)
     digest: UUID = Field(primary_key=True)
     was_reset: bool
 
@@ -172,15 +173,15 @@ class Advice(Table, table=True):
 
     __tablename__ = "advice"
     __table_args__ = (UniqueConstraint("project", "kind", "name", "run", name="advice_once_per_run"),)
-    project: str = _text(key=True)
-    kind: str = _text(key=True)
-    name: str = _text(key=True)
+    project: str = text(key=True)
+    kind: str = text(key=True)
+    name: str = text(key=True)
     version: int = Field(primary_key=True)
     tag: UUID
-    body: dict[str, Any] = _column(JSON)
-    evidence: dict[str, Any] = _column(JSONB)
+    body: dict[str, Any] = column(JSON)
+    evidence: dict[str, Any] = column(JSONB)
     run: UUID | None
-    at: datetime = _time()
+    at: datetime = time()
 
 
 class Serving(Table, table=True):
@@ -192,9 +193,9 @@ class Serving(Table, table=True):
             ["project", "kind", "name", "version"], ["advice.project", "advice.kind", "advice.name", "advice.version"]
         ),
     )
-    project: str = _text(key=True)
-    kind: str = _text(key=True)
-    name: str = _text(key=True)
+    project: str = text(key=True)
+    kind: str = text(key=True)
+    name: str = text(key=True)
     version: int | None
     held: bool
 
@@ -203,29 +204,47 @@ class AuditEntry(Table, table=True):
     """What an operator did, and why."""
 
     __tablename__ = "audit"
-    id: int = _serial()
-    project: str = _text()
-    action: str = _text()
-    subject: str = _text()
-    actor: str = _text()
-    reason: str = _text()
-    detail: dict[str, Any] = _column(JSONB)
+    id: int = serial()
+    project: str = text()
+    action: str = text()
+    subject: str = text()
+    actor: str = text()
+    reason: str = text()
+    detail: dict[str, Any] = column(JSONB)
     run: UUID | None = Field(unique=True)
-    at: datetime = _time()
+    at: datetime = time()
 
 
 class StoredSettings(Table, table=True):
     __tablename__ = "settings"
-    source: str = _text(key=True)
-    body: dict[str, Any] = _column(JSONB)
-    at: datetime = _time()
+    source: str = text(key=True)
+    body: dict[str, Any] = column(JSONB)
+    at: datetime = time()
 
 
 class LastRun(Table, table=True):
     """How each flow last ended, kept here so that `doctor` can tell without Prefect."""
 
     __tablename__ = "last_runs"
-    flow: str = _text(key=True)
+    flow: str = text(key=True)
     run: UUID
-    error: str | None = _text()
-    at: datetime = _time()
+    error: str | None = text()
+    at: datetime = time()
+
+
+class Alert(Table, table=True):
+    """Something that a person should hear of, waiting to go out as a Prefect event."""
+
+    __tablename__ = "alerts"
+    __table_args__ = (
+        UniqueConstraint("project", "event", "subject", "occasion", name="alert_once"),
+        Index("unsent_alerts", "at", postgresql_where=sql("sent_at IS NULL")),
+    )
+    id: UUID = Field(primary_key=True)
+    project: str = text()
+    event: str = text()
+    subject: str = text()
+    occasion: str = text()
+    payload: dict[str, Any] = column(JSONB)
+    at: datetime = time()
+    sent_at: datetime | None = time()

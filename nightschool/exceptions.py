@@ -7,3 +7,7 @@ class NightschoolError(Exception):
 
 class StoreUnavailable(NightschoolError):
     """Postgres could not be reached or gave up on a transaction. Trying again may work."""
+
+
+class Refusal(NightschoolError):
+    """A guard stopped the agent. This does not count as a failure of the attempt or of a tool."""

@@ -14,6 +14,9 @@ _MODULES = {
     "export": "transfer",
     "run": "run",
     "wm": "world_models",
+    "errors": "errors",
+    "budget": "budgets",
+    "prompts": "prompts",
     "config": "settings",
 }
 

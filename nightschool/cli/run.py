@@ -17,8 +17,10 @@ from nightschool.home import Home
 @click.option("--force", is_flag=True, help="Also do work that is not due.")
 @click.option("--by", help="For an operator's action: your name.")
 @click.option("--reason", help="For an operator's action: why.")
-def run_command(flow: str, **given: str | bool | None) -> None:
+@click.option("--set", "others", multiple=True, metavar="NAME=VALUE", help="Any other field of the flow's form.")
+def run_command(flow: str, others: tuple[str, ...], **given: str | bool | None) -> None:
     """Run a flow, such as refit, cycle, catch-up or maintain, and print its report."""
+    given |= dict(pair.partition("=")[::2] for pair in others)
     run_and_print(Home.from_environment(), flow, {name: value for name, value in given.items() if value})
 
 

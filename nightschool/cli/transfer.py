@@ -4,8 +4,11 @@ import itertools
 import re
 import sys
 import time
+from collections.abc import Callable, Generator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -15,10 +18,15 @@ from nightschool.deployments.store import opened
 from nightschool.exceptions import NightschoolError
 from nightschool.formats.text import printable
 from nightschool.home import Home
-from nightschool.models import events
+from nightschool.models import budgets, errors, events
 
 ERROR_PATTERN = r"^\s*Error"
 
+_EXPORTS: dict[str, Callable[..., Generator[dict[str, Any]]]] = {
+    **{what: partial(events.export, what=what) for what in events.EXPORTS},
+    "failures": errors.export,
+    "spend": budgets.export,
+}
 _COMPLAINTS_SHOWN = 100
 _PROGRESS_SECONDS = 2.0
 
@@ -72,11 +80,11 @@ class _Progress:
 
 
 @click.command("export")
-@click.argument("what", type=click.Choice(list(events.EXPORTS)))
+@click.argument("what", type=click.Choice(list(_EXPORTS)))
 @click.option("--agent", type=options.NAME, help="Only this agent.")
 @options.any_project
 def export_command(what: str, agent: str | None, project: str | None) -> None:
     """Write recorded events to standard output as JSON Lines."""
-    with opened(Home.from_environment()) as store, closing(events.export(store, what, project, agent)) as rows:
+    with opened(Home.from_environment()) as store, closing(_EXPORTS[what](store, project=project, agent=agent)) as rows:
         sys.stdout.writelines(f"{json_line(row)}\n" for row in rows)
         sys.stdout.flush()

@@ -1,5 +1,6 @@
 """The shipping thread's connection. Importing this module imports psycopg, which takes a tenth of a second."""
 
+import time
 from typing import Any
 
 import psycopg
@@ -13,8 +14,11 @@ StoreError = psycopg.Error
 class Connection(psycopg.Connection[tuple[Any, ...]]):
     """Gives up on a store that stops answering, which would otherwise hold the thread for ever."""
 
+    deadline: float | None = None
+
     def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
-        return super().wait(gen, interval, timeout or ANSWER_SECONDS)
+        left = ANSWER_SECONDS if self.deadline is None else max(self.deadline - time.monotonic(), 0.001)
+        return super().wait(gen, min(interval, left), timeout or left)
 
 
 def connect(url: str | None) -> Connection:

@@ -15,8 +15,10 @@ from nightschool.formats.text import identifier
 from nightschool.home import Home
 from nightschool.recorder.containment import contained, swallow
 from nightschool.recorder.environment import Mode, process_goal, resolve_mode
+from nightschool.recorder.errors import Errors
 from nightschool.recorder.journal import Journal
 from nightschool.recorder.link import EXIT_SECONDS, Request, link_to
+from nightschool.recorder.prompts import Prompts
 from nightschool.recorder.task import Paused, Task, ToolCall, current_task
 from nightschool.recorder.world_models import Ranking, Scorer
 
@@ -54,6 +56,7 @@ class Recorder:
             self._writer.spool_limit = spool_limit
         self._journal = Journal(self._writer, scrub)
         self._paused = Paused()
+        self._errors, self._prompts = Errors(self), Prompts(self)
         self._scorers: dict[str, tuple[Key, object, Scorer]] = {}
         with contained():
             if self.mode != "off" and self._link.has_leftovers():
@@ -204,6 +207,7 @@ class Recorder:
     def _read(self, timeout: float) -> Request:
         if self.mode != "off":
             self._link.shelf.follow(Key(self.project, world_models.KIND, self.name))
+        self._prompts.follow()
         return self._link.ask("read", timeout)
 
     def _holds_advice(self) -> bool:

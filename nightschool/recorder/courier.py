@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 _HEARTBEAT_SECONDS = 60.0
 
 # A child forked halfway through an import inherits a module that is locked for good, so a fork waits for this one.
-_importing = threading.RLock()
-os.register_at_fork(before=_importing.acquire, after_in_parent=_importing.release, after_in_child=_importing.release)
+importing = threading.RLock()
+os.register_at_fork(before=importing.acquire, after_in_parent=importing.release, after_in_child=importing.release)
 
 
 class Courier:
@@ -58,7 +58,7 @@ class Courier:
         if self._home.store_url() is None:
             self.disconnect()
             return False
-        with _importing:
+        with importing:
             from nightschool.recorder import connection
         was_connected = self._store is not None
         try:

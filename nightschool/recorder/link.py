@@ -16,6 +16,7 @@ from nightschool.formats.spool import segment_sizes
 from nightschool.home import Home
 from nightschool.recorder.containment import contained
 from nightschool.recorder.courier import Courier
+from nightschool.recorder.round_trips import RoundTrips
 from nightschool.recorder.shelf import Shelf
 from nightschool.recorder.writer import Writer
 
@@ -60,11 +61,12 @@ class Link:
         self.home = home
         self.shelf = Shelf(home)
         self._writers: dict[str, Writer] = {}
-        self._inherited: list[Courier] = []
+        self._inherited: list[object] = []
         self._reset()
 
     def _reset(self) -> None:
         self._courier = Courier(self.home, self._writers, self.shelf)
+        self.round_trips = RoundTrips(self.home)
         self._requests: SimpleQueue[Request | None] = SimpleQueue()
         self._thread: threading.Thread | None = None
         self._starting = threading.RLock()
@@ -99,6 +101,7 @@ class Link:
     def close(self, timeout: float) -> Request:
         for writer in list(self._writers.values()):
             writer.finish_segment()
+        self.round_trips.close()
         # A store that this process has never reached is unlikely to appear now, and the host wants to exit.
         return self.ask("close", timeout, patient=self._courier.has_connected)
 
@@ -128,8 +131,8 @@ class Link:
             self._courier.spool_unreported_drops()
 
     def after_fork(self) -> None:
-        # Closing the inherited connection would close the parent's, so it is kept and never used.
-        self._inherited.append(self._courier)
+        # Closing the inherited connections would close the parent's, so they are kept and never used.
+        self._inherited += self._courier, self.round_trips
         for writer in self._writers.values():
             writer.start_afresh()
         self._reset()

@@ -4,15 +4,16 @@ import os
 import threading
 import time
 from collections.abc import Iterable
-from concurrent.futures import CancelledError
 from contextvars import ContextVar
-from types import TracebackType
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 from nightschool.formats import events
 from nightschool.formats.state import Trajectory
 from nightschool.formats.text import checked_action
+from nightschool.recorder import budgets
+from nightschool.recorder.blocks import Block, is_failure
 from nightschool.recorder.containment import contained
+from nightschool.recorder.errors import ForbiddenApproaches
 
 if TYPE_CHECKING:
     from nightschool.recorder.core import Recorder
@@ -20,35 +21,7 @@ if TYPE_CHECKING:
 current_task: ContextVar["Task | None"] = ContextVar("nightschool_task", default=None)
 
 
-def _is_failure(error: BaseException | None) -> bool:
-    """Cancellation and interrupts say nothing about the agent or its tools."""
-    return isinstance(error, Exception) and not isinstance(error, CancelledError)
-
-
-class _Block:
-    """A `with` block that also works as `async with`. Entering and leaving never wait, so the two are the same."""
-
-    def __enter__(self) -> Self:
-        self._begin()
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self._end(error)
-
-    async def __aenter__(self) -> Self:
-        return self.__enter__()
-
-    async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self._end(error)
-
-    def _begin(self) -> None:
-        raise NotImplementedError
-
-    def _end(self, error: BaseException | None) -> None:
-        raise NotImplementedError
-
-
-class Task(_Block):
+class Task(Block):
     """One attempt, or one turn of it. `Recorder.task` makes these."""
 
     def __init__(
@@ -63,7 +36,7 @@ class Task(_Block):
     ) -> None:
         self.id, self.agent = id, agent
         self._recorder, self._journal = recorder, recorder._journal
-        self._details = {"task_type": task_type, "approach": approach, "resume": resume}
+        self.task_type, self.approach, self._resume = task_type, approach, resume
         self._trajectory = recorder._paused.take(id, resume)
         self._lock = threading.RLock()
         self._turn: str | None = None
@@ -98,6 +71,33 @@ class Task(_Block):
                 )
         return names
 
+    def prompt(self, name: str, default: str, *, evolve: bool = True, require_approval: bool = False) -> str:
+        """The text to use for this prompt in this task: a version that has won its test, one on trial, or `default`."""
+        return self._recorder._prompts.serve(self, name, default, evolve, require_approval)
+
+    def forbidden_approaches(self, timeout: float = 2.0) -> ForbiddenApproaches:
+        """The approaches that have failed this task twice in the same way. At the deadline, those known here."""
+        return self._recorder._errors.forbidden_approaches(self, timeout)
+
+    async def aforbidden_approaches(self, timeout: float = 2.0) -> ForbiddenApproaches:
+        return await self._recorder._errors.aforbidden_approaches(self, timeout)
+
+    def spend(self, max_usd: budgets.Amount, *, timeout: float = 5.0) -> budgets.Spend:
+        """Reserve money for a call, or raise BudgetExceeded or BudgetUnavailable: `with task.spend(0.10) as call`."""
+        return budgets.Spend(self, max_usd, timeout)
+
+    def charge(
+        self,
+        usd: budgets.Amount | None = None,
+        *,
+        model: str | None = None,
+        input_tokens: int = 0,
+        output_tokens: int = 0,
+        cached_tokens: int = 0,
+    ) -> None:
+        """Record spend that was not reserved."""
+        budgets.charge(self, usd, model, input_tokens, output_tokens, cached_tokens)
+
     def finish(
         self,
         success: bool | None = None,
@@ -113,25 +113,27 @@ class Task(_Block):
             success = False if success is None else success
             self._journal.failure(self.agent, self.id, self._turn, None, error)
         self._journal.outcome(self.id, self._turn, success, quality, expectation_match, used)
-        if success is not True:
+        if success in (False,):
+            self._recorder._errors.attempt_failed(self, error)
             self._recorder._link.hurry()
 
     def _begin(self) -> None:
         self._outer = current_task.get()
         current_task.set(self)
         self._turn = os.urandom(16).hex()
-        self._journal.write("turn", id=self._turn, at=events.now(), task=self.id, agent=self.agent, **self._details)
+        details = {"task_type": self.task_type, "approach": self.approach, "resume": self._resume}
+        self._journal.write("turn", id=self._turn, at=events.now(), task=self.id, agent=self.agent, **details)
 
     def _end(self, error: BaseException | None) -> None:
         # Not `reset`, which raises if a framework leaves the block in another context than it entered.
         current_task.set(self._outer)
-        if _is_failure(error):
+        if is_failure(error):
             self.finish(False, error=error)
         elif not self._finished:
             self._recorder._paused.keep(self.id, self._trajectory)
 
 
-class ToolCall(_Block):
+class ToolCall(Block):
     """One call of a tool. Its arguments and its result are never seen, and so never stored."""
 
     def __init__(self, task: Task, name: str) -> None:
@@ -151,7 +153,7 @@ class ToolCall(_Block):
 
     def _end(self, error: BaseException | None) -> None:
         seconds, task = time.perf_counter() - self._started, self._task
-        if _is_failure(error):
+        if is_failure(error):
             self.fail(error)
         elif error is not None and not self._failed:
             return
@@ -164,6 +166,7 @@ class ToolCall(_Block):
                 task._recorder._writer.append(events.transition(events.now(), *step))
             if self._failed and (task.id is not None or task._recorder.mode != "off"):
                 task._journal.failure(task.agent, task.id, task._turn, name, self._error)
+                task._recorder._errors.tool_failed(task, name, self._error)
         except Exception as refusal:
             task._journal.refuse(refusal)
 

@@ -1,0 +1,4 @@
+from nightschool.models.sections import Section
+
+
+class EvolutionSettings(Section): ...
