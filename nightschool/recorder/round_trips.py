@@ -64,7 +64,7 @@ class RoundTrips:
             raise StoreUnavailable("the embedded store is not running; start it with `nightschool up`")
         threading.Thread(target=connect, name="nightschool-connect", daemon=True).start()
         if not wait([attempt], max(deadline - time.monotonic(), 0.0)).done:
-            attempt.add_done_callback(lambda late: late.exception() or self._keep(late.result()))
+            attempt.add_done_callback(lambda late: None if late.exception() else self._keep(late.result()))
             raise StoreUnavailable("the store did not answer in time")
         if error := attempt.exception():
             # The driver's message may quote the URL, password and all.
