@@ -4,7 +4,6 @@ import hashlib
 from datetime import UTC, datetime, timedelta
 from uuid import UUID
 
-from prefect.automations import Automation
 from prefect.client.orchestration import PrefectClient
 from prefect.client.schemas.actions import DeploymentScheduleCreate
 from prefect.client.schemas.filters import FlowRunFilter
@@ -12,7 +11,7 @@ from prefect.client.schemas.objects import StateType
 from prefect.client.schemas.schedules import CronSchedule
 from prefect.client.schemas.sorting import FlowRunSort
 from prefect.events.actions import ChangeFlowRunState
-from prefect.events.schemas.automations import EventTrigger, Posture
+from prefect.events.schemas.automations import AutomationCore, EventTrigger, Posture
 from prefect.states import Crashed
 
 from nightschool.deployments.prefect_server import HEARTBEAT_SECONDS
@@ -74,4 +73,4 @@ async def watch_heartbeats(client: PrefectClient) -> None:
         within=timedelta(seconds=3 * HEARTBEAT_SECONDS),
     )
     crash = ChangeFlowRunState(name="Crashed", state=StateType.CRASHED, message="The heartbeats stopped.", force=False)
-    await client.create_automation(Automation(name=_WATCHDOG, trigger=trigger, actions=[crash]))
+    await client.create_automation(AutomationCore(name=_WATCHDOG, trigger=trigger, actions=[crash]))

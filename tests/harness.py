@@ -13,6 +13,7 @@ from click.testing import CliRunner
 
 from nightschool.cli.root import root
 from nightschool.deployments import supervisor
+from nightschool.deployments.prefect_server import Server
 from nightschool.deployments.processes import wait_until
 
 ROOT = Path(__file__).parents[1]
@@ -21,10 +22,10 @@ ZEROS = [0.0] * 8
 
 
 def cli(*arguments, code=0, env=None, **options):
-    """Run a command in a process of its own, and check its exit code."""
+    """Run a command in a process of its own, and check its exit code unless that is None."""
     command = [sys.executable, "-m", "nightschool", *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}), **options)
-    assert done.returncode == code, done.stdout + done.stderr
+    assert code in (None, done.returncode), done.stdout + done.stderr
     return done
 
 
@@ -67,10 +68,11 @@ class Service:
 
     def __init__(self, home):
         self.home = home
+        self.port = None  # Set this to reach a server whose supervisor has been killed.
 
     @property
     def server(self):
-        return supervisor.status(self.home).server
+        return Server(self.home, self.port) if self.port else supervisor.status(self.home).server
 
     def cli(self, *arguments, **options):
         return cli(*arguments, env=self.home.environment(), **options)

@@ -1,6 +1,7 @@
 """awdk's two files, `<agent>.transitions.jsonl` and `<agent>.wm.json`, in both directions."""
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
@@ -121,7 +122,7 @@ def export(store: Store, agent: Agent, folder: Path) -> list[Path]:
         "gain": {action: np.diagonal(effect["slopes"]).tolist() for action, effect in effects.items()},
     }
     folder.mkdir(parents=True, exist_ok=True)
-    stem = quote(agent.name, safe="")
+    stem = re.sub(r"^\.", "%2E", quote(agent.name, safe=""))  # A name is neither a path nor a hidden file.
     paths = [folder / f"{stem}.wm.json", folder / f"{stem}.transitions.jsonl"]
     paths[0].write_text(json.dumps(checkpoint, indent=2) + "\n")
     paths[1].write_text("".join(f"{json.dumps(line)}\n" for line in lines))

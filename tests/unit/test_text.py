@@ -1,0 +1,60 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nightschool.formats.text import MAX_NAME, MAX_TEXT, free_text, identifier, mask, printable
+
+any_text = st.text(st.characters(exclude_categories=()))
+
+
+@pytest.mark.parametrize(
+    ("text", "masked"),
+    [
+        ("key " + "sk-" + "proj-" + "aB3" * 10 + " is wrong", "key <secret> is wrong"),
+        ("AKIA" + "EXAMPLE0EXAMPLE0", "<secret>"),
+        ("Authorization: Basic dXNlcjpwYXNz", "Authorization: <secret>"),
+        ("sent Bearer abc123.def456", "sent Bearer <secret>"),
+        ("postgresql://app:p@ss@db:5432/shop", "postgresql://app:<secret>@db:5432/shop"),
+        ("GET /v1?key=abc123&page=2", "GET /v1?key=<secret>&page=2"),
+        ('{"api_key": "two words", "n": 1}', '{"api_key": <secret>, "n": 1}'),
+        ("-----BEGIN RSA PRIVATE KEY-----\nMIIE\n-----END RSA PRIVATE KEY----- failed", "<secret> failed"),
+        ("to ada.l+shop@example.co.uk.", "to <email>."),
+        ("card 4111 1111 1111 1111 or 378282246310005", "card <card> or <card>"),
+        ("call +44 20 7946 0958 or (415) 555-0100", "call <phone> or <phone>"),
+    ],
+)
+def test_private_text_is_masked(text, masked):
+    assert mask(text) == masked
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "HTTP 504 at 2026-07-31 15:00:00 from 10.0.0.12:8080",
+        "order 4111111111111112 costs 1234.50",
+        "max_tokens=4096 exceeded",
+        "No module named 'sk-learn'",
+        "id 123e4567-e89b-12d3-a456-426614174000",
+    ],
+)
+def test_ordinary_text_is_kept(text):
+    assert mask(text) == text
+
+
+@pytest.mark.parametrize("filler", ["a", "1", "a@", "sk-", "+1 ", "://a:", 'token="', "eyJ"])
+def test_a_huge_message_keeps_its_head_and_tail(filler):
+    text = free_text(f"head {filler * 3_000_000} \ntail")
+    assert (text[:4], text[-4:]) == ("head", "tail")
+    assert len(text) <= MAX_TEXT
+
+
+@given(any_text)
+def test_any_text_becomes_storable(text):
+    for stored in (free_text(text), identifier(text * 50)):
+        assert b"\0" not in stored.encode()
+    assert len(identifier(text * 50)) <= MAX_NAME
+    assert printable(text).isprintable()
+
+
+def test_long_names_stay_distinct():
+    assert identifier("x" * 999 + "a") != identifier("x" * 999 + "b")
