@@ -85,13 +85,17 @@ class Service:
         server = self.server
         auth = tuple(server.login().split(":"))
         with httpx.Client(base_url=f"{server.url}/api", auth=auth, trust_env=False, verify=False, timeout=30) as client:
-            token = client.get("/csrf-token", params={"client": "tests"}).json()["token"]
+            token = eventually(lambda: client.get("/csrf-token", params={"client": "tests"}).json().get("token"))
             client.headers.update({"Prefect-Csrf-Token": token, "Prefect-Csrf-Client": "tests"})
             yield client
 
-    def post(self, path, **body):
+    def post(self, path, items=None, **fields):
+        def send():
+            response = client.post(path, json=items or fields)
+            return response.status_code != 503 and response  # Prefect's way to say that SQLite is busy.
+
         with self.client() as client:
-            response = client.post(path, json=body).raise_for_status()
+            response = eventually(send).raise_for_status()
             return response.json() if response.content else None
 
     def deployment(self, flow):

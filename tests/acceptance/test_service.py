@@ -46,8 +46,7 @@ def test_up_recovers_from_a_kill_keeps_operators_schedules_fires_by_itself_and_l
     (tmp_path / "nightschool.toml").write_text('[schedules]\ntimezone = "Asia/Tokyo"\ncatch_up = ""')
     assert "Changed schedules.timezone" in cli("up", "--detach", "--port", 0, cwd=tmp_path).stdout
     refit, cycle = (service.deployment(flow)["id"] for flow in ("refit", "cycle"))
-    with service.client() as client:
-        client.post(f"/deployments/{refit}/schedules", json=[{"schedule": {"cron": "0 4 1 1 *"}}]).raise_for_status()
+    service.post(f"/deployments/{refit}/schedules", [{"schedule": {"cron": "0 4 1 1 *"}}])
 
     # Kill the supervisor and the runner, leaving a run under way and a week of missed cycles.
     before, service.port = running_for(home), service.server.port
