@@ -45,9 +45,10 @@ async def serve(served: Path) -> None:
 async def _register(runner: Runner, client: PrefectClient, name: str) -> UUID:
     deployment = await FLOWS[name].ato_deployment(name, entrypoint_type=EntrypointType.MODULE_PATH)
     with suppress(ObjectNotFound):
-        # Registering would otherwise undo what operators have set in the UI. It leaves schedules alone.
+        # Registering would otherwise undo what operators have set in the UI.
         present = await client.read_deployment_by_name(f"{name}/{name}")
         deployment.paused, deployment.parameters = present.paused, present.parameters
+        deployment.model_fields_set.discard("schedules")
     return await runner.aadd_deployment(deployment)
 
 

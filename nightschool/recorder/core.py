@@ -1,12 +1,10 @@
 """The recorder: what an agent calls."""
 
-import functools
-import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from time import time_ns
-from typing import Any, Self, TypeVar, cast, overload
+from typing import Any, Self, overload
 
 from nightschool.formats import state, world_models
 from nightschool.formats.advice import Key
@@ -14,13 +12,12 @@ from nightschool.formats.events import transition
 from nightschool.formats.text import identifier
 from nightschool.home import Home
 from nightschool.recorder.containment import contained, swallow
+from nightschool.recorder.decorator import Function, recorded
 from nightschool.recorder.environment import Mode, process_goal, resolve_mode
 from nightschool.recorder.journal import Journal
 from nightschool.recorder.link import EXIT_SECONDS, Request, link_to
-from nightschool.recorder.task import Paused, Task, ToolCall, current_task
+from nightschool.recorder.task import Paused, Task, current_task
 from nightschool.recorder.world_models import Ranking, Scorer
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _WAIT_SECONDS = 5.0
 
@@ -90,20 +87,7 @@ class Recorder:
 
     def _recorded(self, function: Function, name: str | None) -> Function:
         tool = name or getattr(function, "__name__", type(function).__name__)
-
-        def call() -> ToolCall:
-            return (current_task.get() or Task(self, None, self.name)).tool(tool)
-
-        async def recorded_async(*args: Any, **kwargs: Any) -> Any:
-            with call():
-                return await function(*args, **kwargs)
-
-        def recorded(*args: Any, **kwargs: Any) -> Any:
-            with call():
-                return function(*args, **kwargs)
-
-        wrapper = recorded_async if inspect.iscoroutinefunction(function) else recorded
-        return cast(Function, functools.wraps(function)(wrapper))
+        return recorded(function, lambda: (current_task.get() or Task(self, None, self.name)).tool(tool))
 
     def outcome(
         self,

@@ -107,6 +107,32 @@ def test_a_decorated_tool_keeps_its_face_and_records_outside_a_task_too():
     ]
 
 
+def test_a_tool_that_does_its_work_later_is_judged_by_that_work():
+    rec = Recorder("bot")
+
+    async def broken():
+        raise ValueError
+
+    def lines():
+        yield 1
+        raise ValueError
+
+    async def stream():
+        yield 1
+        raise ValueError
+
+    async def drain():
+        return [item async for item in rec.tool(stream)()]
+
+    hidden = rec.tool("hidden")(lambda: broken())
+    for use in (lambda: asyncio.run(hidden()), lambda: list(rec.tool(lines)()), lambda: asyncio.run(drain())):
+        with pytest.raises(ValueError, match=r"^$"):
+            use()
+    assert [(row["action"], row["ok"]) for row in exported("transitions")] == [
+        (name, False) for name in ("hidden", "lines", "stream")
+    ]
+
+
 def test_the_same_id_is_a_retry_and_resume_continues_the_open_attempt():
     rec = Recorder("bot")
     with rec.task("t") as task:
