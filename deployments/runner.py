@@ -47,7 +47,8 @@ async def _register(runner: Runner, client: PrefectClient, name: str) -> UUID:
     with suppress(ObjectNotFound):
         # Registering would otherwise undo what operators have set in the UI.
         present = await client.read_deployment_by_name(f"{name}/{name}")
-        deployment.paused, deployment.parameters, deployment.schedules = present.paused, present.parameters, None
+        deployment.paused, deployment.parameters = present.paused, present.parameters
+        deployment.model_fields_set.discard("schedules")
     return await runner.aadd_deployment(deployment)
 
 

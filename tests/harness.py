@@ -13,6 +13,7 @@ from click.testing import CliRunner
 
 from nightschool.cli.root import root
 from nightschool.deployments import supervisor
+from nightschool.deployments.prefect_server import Server
 from nightschool.deployments.processes import wait_until
 
 ROOT = Path(__file__).parents[1]
@@ -21,10 +22,10 @@ ZEROS = [0.0] * 8
 
 
 def cli(*arguments, code=0, env=None, **options):
-    """Run a command in a process of its own, and check its exit code."""
+    """Run a command in a process of its own, and check its exit code unless that is None."""
     command = [sys.executable, "-m", "nightschool", *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}), **options)
-    assert done.returncode == code, done.stdout + done.stderr
+    assert code in (None, done.returncode), done.stdout + done.stderr
     return done
 
 
@@ -67,10 +68,11 @@ class Service:
 
     def __init__(self, home):
         self.home = home
+        self.port = None  # Set this to reach a server whose supervisor has been killed.
 
     @property
     def server(self):
-        return supervisor.status(self.home).server
+        return Server(self.home, self.port) if self.port else supervisor.status(self.home).server
 
     def cli(self, *arguments, **options):
         return cli(*arguments, env=self.home.environment(), **options)
@@ -83,13 +85,17 @@ class Service:
         server = self.server
         auth = tuple(server.login().split(":"))
         with httpx.Client(base_url=f"{server.url}/api", auth=auth, trust_env=False, verify=False, timeout=30) as client:
-            token = client.get("/csrf-token", params={"client": "tests"}).json()["token"]
+            token = eventually(lambda: client.get("/csrf-token", params={"client": "tests"}).json().get("token"))
             client.headers.update({"Prefect-Csrf-Token": token, "Prefect-Csrf-Client": "tests"})
             yield client
 
-    def post(self, path, **body):
+    def post(self, path, items=None, **fields):
+        def send():
+            response = client.post(path, json=items or fields)
+            return response.status_code != 503 and response  # Prefect's way to say that SQLite is busy.
+
         with self.client() as client:
-            response = client.post(path, json=body).raise_for_status()
+            response = eventually(send).raise_for_status()
             return response.json() if response.content else None
 
     def deployment(self, flow):
