@@ -1,13 +1,153 @@
-from typing import Any
+"""The flow that rolls up spend, and the forms with which an operator changes a budget."""
 
-from prefect import Flow
+from decimal import Decimal
+from typing import Annotated, Any
+from uuid import UUID
 
-from nightschool.flows.report import Report
+from prefect import Flow, flow
+from pydantic import Field
 
-FLOWS: list[Flow[..., Any]] = []
+from nightschool.flows.alerts import alerts_step
+from nightschool.flows.budget_chart import daily_chart
+from nightschool.flows.maintenance import spool_step
+from nightschool.flows.parameters import AgentFilter, By, ProjectFilter, Reason
+from nightschool.flows.report import Report, literal, reporting
+from nightschool.formats.budgets import Level, dollars
+from nightschool.models.advice import Decision
+from nightschool.models.budget_reports import (
+    STANDING_HEADINGS,
+    TOTAL_HEADINGS,
+    Grouping,
+    Standing,
+    abridged,
+    total_cells,
+)
+from nightschool.models.budgets import Scope
+from nightschool.tasks import budgets
+
+Rebuild = Annotated[bool, Field(description="Rebuild every total from the whole ledger, and check every counter.")]
+CapLevel = Annotated[Level, Field(description="Which of the four caps.")]
+ScopeName = Annotated[str | None, Field(description="The task's id or the agent's name. Leave empty otherwise.")]
+ScopeProject = Annotated[str, Field(min_length=1, description="The project. The day's cap has none.")]
+Usd = Annotated[float, Field(ge=0, description="The new amount, in US dollars.")]
+Call = Annotated[UUID, Field(description="The call's id, from `nightschool export spend`.")]
+
+_BY_DAY: tuple[Grouping, ...] = ("day",)
+_BREAKDOWNS: list[tuple[Grouping, ...]] = [("project",), ("project", "agent"), ("model",), ("project", "task_type")]
 
 
-def cycle_step(report: Report, project: str | None, agent: str | None, force: bool) -> None: ...
+@flow(name="rollup-budgets")
+def rollup_budgets(project: ProjectFilter = None, agent: AgentFilter = None, force: Rebuild = False) -> None:
+    """Total the new spend, check the live counters against the ledger, and warn of caps that are nearly reached."""
+    project, agent = project or None, agent or None
+    with reporting() as report:
+        spool_step(report)
+        with report.step("Budgets"):
+            _roll_up(report, force)
+            standings = budgets.read_standings(project, agent)
+            _show_standings(report, standings)
+            _show_spending(report, project, agent, day_cap=standings[0].limit)
+        alerts_step(report)
 
 
-def catch_up_step(report: Report, project: str | None) -> None: ...
+@flow(name="raise-budget")
+def raise_budget(
+    level: CapLevel, to_usd: Usd, by: By, reason: Reason, name: ScopeName = None, project: ScopeProject = "default"
+) -> None:
+    """Raise a cap and lift its pause. The new cap stays, whatever the settings say, until `restore-budget` is run."""
+    with reporting() as report, report.step("Raise"):
+        decision = Decision(by, reason, report.run)
+        _show_action(report, budgets.raise_cap(Scope.named(level, name, project), to_usd, decision), decision)
+
+
+@flow(name="ack-budget")
+def ack_budget(
+    level: CapLevel, by: By, reason: Reason, name: ScopeName = None, project: ScopeProject = "default"
+) -> None:
+    """Lift a pause and leave the cap as it is."""
+    with reporting() as report, report.step("Acknowledge"):
+        decision = Decision(by, reason, report.run)
+        _show_action(report, budgets.lift_pause(Scope.named(level, name, project), decision), decision)
+
+
+@flow(name="restore-budget")
+def restore_budget(
+    level: CapLevel, by: By, reason: Reason, name: ScopeName = None, project: ScopeProject = "default"
+) -> None:
+    """Put a raised cap back to what the settings say."""
+    with reporting() as report, report.step("Restore"):
+        decision = Decision(by, reason, report.run)
+        _show_action(report, budgets.restore_cap(Scope.named(level, name, project), decision), decision)
+
+
+@flow(name="correct-spend")
+def correct_spend(call: Call, usd: Usd, by: By, reason: Reason) -> None:
+    """Replace what one call was charged, such as an unconfirmed or unpriced one."""
+    with reporting() as report, report.step("Correction"):
+        decision = Decision(by, reason, report.run)
+        _show_action(report, budgets.correct_charge(call, usd, decision), decision)
+
+
+FLOWS: list[Flow[..., Any]] = [rollup_budgets, raise_budget, ack_budget, restore_budget, correct_spend]
+
+
+def cycle_step(report: Report, project: str | None, agent: str | None, force: bool) -> None:
+    with report.step("Budgets"):
+        _roll_up(report, force)
+        _show_standings(report, budgets.read_standings(project or None, agent or None))
+
+
+def catch_up_step(report: Report, project: str | None) -> None:
+    with report.step("Budgets"):
+        _roll_up(report, rebuild=False)
+        if paused := [standing for standing in budgets.read_standings(project or None, None) if standing.paused]:
+            _show_standings(report, paused)
+
+
+def _roll_up(report: Report, rebuild: bool) -> None:
+    rollup = budgets.roll_up_spend(rebuild)
+    report.say(
+        f"Ledger entries rolled up: {rollup.entries:,}. "
+        f"Overdue holds charged as unconfirmed: {rollup.expired_holds:,}. "
+        f"Counters that differed from the ledger, and were repaired: {len(rollup.repairs):,}."
+    )
+    if rollup.repairs:
+        rows = (
+            [literal(one.scope), one.period or "total", dollars(one.spent), dollars(one.held)] for one in rollup.repairs
+        )
+        report.table(("Scope", "Period", "Spent was off by", "Held was off by"), rows)
+
+
+def _show_standings(report: Report, standings: list[Standing]) -> None:
+    shown, hidden = abridged(standings)
+    rows = ([one.level, _name(one.project), _name(one.name), *one.cells()] for one in shown)
+    report.table(_headings("cap", "project", "name", *STANDING_HEADINGS), rows)
+    if hidden:
+        report.say(f"{hidden:,} more tasks are not shown.")
+
+
+def _show_spending(report: Report, project: str | None, agent: str | None, day_cap: Decimal) -> None:
+    spending = budgets.read_spending([_BY_DAY, *_BREAKDOWNS], project, agent)
+    if not spending.totals[_BY_DAY]:
+        report.say(f"Nothing was spent in the last {len(spending.days)} days.")
+        return
+    report.say(f"### The last {len(spending.days)} days")
+    by_day = dict.fromkeys(spending.days, Decimal(0)) | {row["day"]: row["usd"] for row in spending.totals[_BY_DAY]}
+    report.say(daily_chart(by_day, day_cap))
+    for by, totals in spending.totals.items():
+        report.say(f"### By {by[-1].replace('_', ' ')}")
+        rows = ([*(_name(row[group]) for group in by), *total_cells(row)] for row in totals)
+        report.table(_headings(*by, *TOTAL_HEADINGS), rows)
+
+
+def _show_action(report: Report, summary: str, decision: Decision) -> None:
+    report.say(literal(summary))
+    report.say(f"By {literal(decision.by)}, because {literal(decision.reason)}.")
+
+
+def _headings(*names: str) -> list[str]:
+    return [name.replace("_", " ").capitalize() for name in names]
+
+
+def _name(value: object) -> str:
+    return literal(value) if value else "-"

@@ -15,7 +15,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from nightschool.exceptions import NightschoolError
 from nightschool.formats.state import checked_goal
 from nightschool.formats.world_models import Stage
-from nightschool.models.budget_settings import BudgetSettings
+from nightschool.models.budget_settings import BudgetSettings, check_zone
 from nightschool.models.prompt_settings import EvolutionSettings
 from nightschool.models.sections import Section, TimeZone
 from nightschool.models.store import Store, lock
@@ -108,6 +108,7 @@ def apply(store: Store, file: Path | None) -> list[str]:
         lock(store, "settings")
         old = load(store).flattened()
         new = _checked(_read(file) if file else _stored(store), file)
+        check_zone(store, new.budget.timezone)
         # Only what was set is stored, so that a later release's defaults take effect.
         store.execute(
             """INSERT INTO nightschool.settings (source, body) VALUES ('file', %s)

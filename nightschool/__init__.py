@@ -1,6 +1,8 @@
 """Agents record by day; Prefect flows learn from it by night."""
 
+from nightschool.exceptions import BudgetExceeded, BudgetUnavailable
+from nightschool.recorder.budgets import Spend
 from nightschool.recorder.core import Recorder, get_world_model
 from nightschool.recorder.task import Task, ToolCall
 
-__all__ = ["Recorder", "Task", "ToolCall", "get_world_model"]
+__all__ = ["BudgetExceeded", "BudgetUnavailable", "Recorder", "Spend", "Task", "ToolCall", "get_world_model"]

@@ -1,5 +1,7 @@
 """The errors that Nightschool raises on purpose."""
 
+from decimal import Decimal
+
 
 class NightschoolError(Exception):
     """Something a person can put right. The message is one line: the thing, the cause and the next step."""
@@ -11,3 +13,25 @@ class StoreUnavailable(NightschoolError):
 
 class Refusal(NightschoolError):
     """A guard stopped the agent. This does not count as a failure of the attempt or of a tool."""
+
+
+class BudgetExceeded(Refusal):
+    """A reservation did not fit under the cap of `level`: "task", "agent", "project" or "day".
+
+    `held` is what calls under way have reserved there. Unless `paused`, the request may fit once those have settled.
+    """
+
+    def __init__(
+        self, message: str, level: str, limit: Decimal, spent: Decimal, held: Decimal, requested: Decimal, paused: bool
+    ) -> None:
+        # Pickle rebuilds an exception from its `args`, as when it leaves a worker process.
+        super().__init__(message, level, limit, spent, held, requested, paused)
+        self.level, self.limit, self.spent, self.held = level, limit, spent, held
+        self.requested, self.paused = requested, paused
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class BudgetUnavailable(Refusal):
+    """The store did not grant a reservation in time, so the call must not be made."""

@@ -1,16 +1,233 @@
+"""Reserving money before a call, and saying afterwards what it cost.
+
+A reservation is one round trip. What follows goes through the spool, so it never waits and it survives an outage.
+"""
+
+import math
+import os
+import time
 from decimal import Decimal
-from typing import TYPE_CHECKING
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Self
+from weakref import WeakKeyDictionary
+
+from nightschool.exceptions import BudgetExceeded, BudgetUnavailable, StoreUnavailable
+from nightschool.formats import events
+from nightschool.formats.budgets import Amount as Amount
+from nightschool.formats.budgets import checked_usd, dollars, scope_title
+from nightschool.recorder import prices
+from nightschool.recorder.round_trips import seconds_until
+from nightschool.recorder.writer import Writer
 
 if TYPE_CHECKING:
     from nightschool.recorder.task import Task
 
-Amount = Decimal | float | str
+_RESERVE = "SELECT nightschool.reserve(%s, %s, %s, %s, %s, %s, %s, %s, %s)"
+_LONGEST_WAIT_SECONDS = 3600.0
+_RECENT_BATCH = 32
+_RECENT_LIMIT = 1024
+# SDKs share no base class for these: APITimeoutError, ReadTimeout, DeadlineExceeded, CancelledError.
+_CUT_SHORT = ("Timeout", "TimedOut", "DeadlineExceeded", "Cancelled", "Canceled")
 
 
 class Spend:
-    def __init__(self, task: "Task", max_usd: Amount, timeout: float) -> None: ...
+    """Money held for one call. `Task.spend` makes these; entering the block makes the reservation."""
+
+    def __init__(self, task: "Task", max_usd: Amount, timeout: float) -> None:
+        if math.isnan(timeout) or timeout <= 0:
+            raise ValueError(f"timeout must be a number of seconds above 0, not {timeout!r}")
+        self.max_usd = checked_usd(max_usd, "max_usd")
+        self._task, self._timeout = task, min(timeout, _LONGEST_WAIT_SECONDS)
+        self._call: _Call | None = None
+        self._granted = self._was_made = False
+
+    def settle(
+        self,
+        usd: Amount | None = None,
+        *,
+        model: str | None = None,
+        input_tokens: int = 0,
+        output_tokens: int = 0,
+        cached_tokens: int = 0,
+    ) -> None:
+        """Say what the call cost. `input_tokens` includes the cached ones. Settling again, even later, corrects it."""
+        call = self._held()
+        self._was_made = True  # So that a bad argument, which raises, does not free the money.
+        call.settle(*prices.cost(usd, model, input_tokens, output_tokens, cached_tokens))
+
+    def release(self) -> None:
+        """Free the hold, because the call was not billed. After `settle` this does nothing."""
+        if (call := self._held()).status in (None, "unconfirmed"):
+            call.record("released", Decimal(0))
+
+    def __enter__(self) -> Self:
+        call, deadline = self._begin()
+        try:
+            call.reserve(deadline)
+        except BaseException as error:
+            self._withdraw(call, error)
+            raise
+        self._granted = True
+        return self
+
+    async def __aenter__(self) -> Self:
+        import asyncio
+
+        call, deadline = self._begin()
+        try:
+            try:
+                # The query keeps the deadline itself, but it may first have to queue for one of the loop's threads.
+                async with asyncio.timeout(self._timeout):
+                    await asyncio.to_thread(call.reserve, deadline)
+            except TimeoutError:
+                raise _unavailable("the store did not answer in time") from None
+        except BaseException as error:
+            self._withdraw(call, error)
+            raise
+        self._granted = True
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if (call := self._held()).status is None:
+            if error is None or self._was_made or _was_cut_short(error):
+                call.record("unconfirmed", self.max_usd)
+            else:
+                self.release()
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self.__exit__(kind, error, traceback)
+
+    def _begin(self) -> tuple["_Call", float]:
+        if self._call:
+            raise RuntimeError("a reservation serves one call; use `task.spend(...)` again for the next")
+        self._call = _Call(self._task, self.max_usd)
+        return self._call, time.monotonic() + self._timeout
+
+    def _held(self) -> "_Call":
+        if not (self._call and self._granted):
+            raise RuntimeError("nothing is reserved; write `with task.spend(...) as call`, or use `task.charge`")
+        return self._call
+
+    @staticmethod
+    def _withdraw(call: "_Call", error: BaseException) -> None:
+        """With no answer, the store may hold the money, or be about to. A release undoes the one and bars the other."""
+        if not isinstance(error, BudgetExceeded):
+            call.record("released", Decimal(0))
 
 
 def charge(
     task: "Task", usd: Amount | None, model: str | None, input_tokens: int, output_tokens: int, cached_tokens: int
-) -> None: ...
+) -> None:
+    _Call(task, None).settle(*prices.cost(usd, model, input_tokens, output_tokens, cached_tokens))
+
+
+class _Recent:
+    """Events that the store may not have yet. They travel with reservations, so a process sees its own spend at once.
+
+    Each step is one operation on a dict, so threads, forks and signal handlers need no lock.
+    """
+
+    def __init__(self) -> None:
+        self.adds_spend: dict[bytes, bool] = {}
+        self.forgotten = self.flushed = 0
+
+    def add(self, event: bytes, adds_spend: bool) -> None:
+        self.adds_spend[event] = adds_spend
+        if len(self.adds_spend) > _RECENT_LIMIT:
+            self.forgotten += 1
+            self.adds_spend.clear()
+
+
+_recent: WeakKeyDictionary[Writer, _Recent] = WeakKeyDictionary()
+
+
+class _Call:
+    """One paid call, as the store knows it. Its id is made here, so whatever is sent twice counts once."""
+
+    def __init__(self, task: "Task", reserved: Decimal | None) -> None:
+        self.status: str | None = None
+        self._recorder, self._reserved, self._at, self._revision = task._recorder, reserved, events.now(), 0
+        # Time comes first, so that new entries meet at one end of the ledger's index however large it grows.
+        self._id = f"{self._at:014x}{os.urandom(9).hex()}"
+        self._owner = {"task": task.id or "", "agent": task.agent, "task_type": task.task_type}
+        writer = self._recorder._writer
+        self._recent = _recent.get(writer) or _recent.setdefault(writer, _Recent())
+
+    def reserve(self, deadline: float) -> None:
+        link, project, recent = self._recorder._link, self._recorder.project, self._recent
+        if (forgotten := recent.forgotten) != recent.flushed:
+            if not link.ask("flush", seconds_until(deadline)).result():
+                raise _unavailable("earlier spend is still waiting to reach the store")
+            recent.flushed = forgotten
+        sent = recent.adds_spend.copy()
+        insist = len(sent) >= _RECENT_BATCH or any(sent.values())
+        seconds = seconds_until(deadline)
+        request = project, self._id, *self._owner.values(), str(self._reserved)
+        try:
+            [(answer,)] = link.round_trips.query(
+                _RESERVE, (*request, f"[{b','.join(sent).decode()}]", insist, math.ceil(seconds * 1000)), seconds
+            )
+        except StoreUnavailable as error:
+            raise _unavailable(str(error)) from error
+        if answer["took_recent"]:
+            for event in sent:
+                recent.adds_spend.pop(event, None)
+        if refusal := answer.get("refusal"):
+            raise _exceeded(refusal, project, self._reserved or Decimal(0))
+
+    def settle(self, usd: Decimal | None, details: dict[str, Any]) -> None:
+        if usd is None:
+            self.record("unpriced", self._reserved or None, **details)
+        else:
+            self.record("settled", usd, **details)
+
+    def record(self, status: str, usd: Decimal | None, **details: object) -> None:
+        # Until the store hears of it, the hold stands in for a first entry that is no larger.
+        adds_spend = self._reserved is None or self.status is not None or (usd or 0) > self._reserved
+        self.status, self._revision = status, self._revision + 1
+        event = events.event(
+            "spend",
+            call=self._id,
+            revision=self._revision,
+            at=self._at,
+            status=status,
+            usd=None if usd is None else str(usd),
+            reserved=None if self._reserved is None else str(self._reserved),
+            **self._owner,
+            **details,
+        )
+        with self._recorder._journal.refusing():
+            self._recorder._writer.append(event)
+        self._recent.add(event.partition(b" ")[2], adds_spend)
+        if adds_spend:
+            self._recorder._link.hurry()
+
+
+def _was_cut_short(error: BaseException | None, depth: int = 8) -> bool:
+    """Whether a timeout, a cancellation or an interrupt ended the call, which the provider may then still bill."""
+    if error is None or not depth:
+        return False
+    names = " ".join(kind.__name__ for kind in type(error).__mro__)
+    if not isinstance(error, Exception) or any(word in names for word in _CUT_SHORT):
+        return True
+    inner = error.exceptions if isinstance(error, ExceptionGroup) else ()
+    return any(_was_cut_short(one, depth - 1) for one in (error.__cause__, *inner))
+
+
+def _unavailable(cause: str) -> BudgetUnavailable:
+    return BudgetUnavailable(f"no money was reserved: {cause}")
+
+
+def _exceeded(refusal: dict[str, Any], project: str, requested: Decimal) -> BudgetExceeded:
+    level, paused = refusal["level"], refusal["paused"]
+    limit, spent, held = (Decimal(refusal[key]) for key in ("limit", "spent", "held"))
+    next_step = (
+        "It is paused until someone runs `nightschool budget raise` or `nightschool budget ack`"
+        if paused
+        else "Try again when the calls under way have settled"
+    )
+    message = (
+        f"budget exceeded for {scope_title(level, project, refusal['name'])}: limit {dollars(limit)}, "
+        f"spent {dollars(spent)}, held {dollars(held)}, requested {dollars(requested)}. {next_step}"
+    )
+    return BudgetExceeded(message, level, limit, spent, held, requested, paused)

@@ -1,4 +1,4 @@
-"""The shipping thread's connection. Importing this module imports psycopg, which takes a tenth of a second."""
+"""A recorder's connection. Importing this module imports psycopg, which takes a tenth of a second."""
 
 import time
 from typing import Any
@@ -24,7 +24,8 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
 def connect(url: str | None) -> Connection:
     if url is None:
         raise psycopg.OperationalError("the embedded store has just stopped")
-    options: dict[str, Any] = {"connect_timeout": 5, "application_name": "nightschool-recorder"}
+    # Without keepalives a firewall forgets an idle connection, and the next query waits out its whole deadline.
+    options: dict[str, Any] = {"connect_timeout": 5, "keepalives_idle": 30, "application_name": "nightschool-recorder"}
     options |= conninfo_to_dict(url) | {"client_encoding": "utf8"}
     # No prepared statements: they are state on the connection, which a transaction pooler would lose.
     return Connection.connect(autocommit=True, prepare_threshold=None, **options)

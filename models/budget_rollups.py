@@ -1,0 +1,224 @@
+"""Folding new ledger entries into totals, and checking the live counters against them.
+
+Every step starts from a mark or a queue, so it costs by what is new. None makes a reservation wait, except a repair.
+"""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, LiteralString, NamedTuple
+
+from nightschool.models import settings
+from nightschool.models.budget_reports import today
+from nightschool.models.budgets import Scope, expire_holds, lock_budgets
+from nightschool.models.store import Store, lock
+
+BATCH = 100_000
+
+# The entries after one id and up to another, with the entries that they replace counted negatively.
+_CHANGES: LiteralString = """
+    SELECT 1 AS sign, * FROM nightschool.ledger WHERE id > %(after)s AND id <= %(until)s
+    UNION ALL
+    SELECT -1, old.* FROM nightschool.ledger new JOIN nightschool.ledger old ON old.id = new.replaces
+    WHERE new.id > %(after)s AND new.id <= %(until)s"""
+
+_CHANGES_BY_SCOPE: LiteralString = f"""
+    SELECT s.level, s.period, s.project, s.name, sum(usd) AS usd
+    FROM (SELECT project, task, agent, day, coalesce(sum(sign * usd), 0) AS usd
+          FROM ({_CHANGES}) e GROUP BY 1, 2, 3, 4) e,
+         nightschool.budget_scopes(e.project, e.task, e.agent, e.day) s
+    GROUP BY 1, 2, 3, 4"""
+
+_ADD_TO_SCOPES: LiteralString = f"""
+    INSERT INTO nightschool.scope_spend AS t {_CHANGES_BY_SCOPE}
+    ON CONFLICT (level, period, project, name) DO UPDATE SET usd = t.usd + excluded.usd"""
+
+_ADD_TO_DAYS: LiteralString = f"""
+    INSERT INTO nightschool.daily_spend AS t
+    SELECT day, project, agent, coalesce(model, ''), coalesce(task_type, ''),
+           coalesce(sum(sign * usd), 0), sum(sign),
+           coalesce(sum(sign * usd) FILTER (WHERE status = 'unconfirmed'), 0),
+           coalesce(sum(sign) FILTER (WHERE status = 'unpriced'), 0), sum(sign * greatest(usd - reserved, 0)),
+           sum(sign * input_tokens), sum(sign * output_tokens), sum(sign * cached_tokens)
+    FROM ({_CHANGES}) e WHERE status <> 'released' GROUP BY 1, 2, 3, 4, 5
+    ON CONFLICT (day, project, agent, model, task_type) DO UPDATE
+    SET usd = t.usd + excluded.usd, calls = t.calls + excluded.calls,
+        unconfirmed_usd = t.unconfirmed_usd + excluded.unconfirmed_usd,
+        unpriced_calls = t.unpriced_calls + excluded.unpriced_calls, overrun_usd = t.overrun_usd + excluded.overrun_usd,
+        input_tokens = t.input_tokens + excluded.input_tokens, output_tokens = t.output_tokens + excluded.output_tokens,
+        cached_tokens = t.cached_tokens + excluded.cached_tokens"""
+
+_ADD_PAID_TASKS: LiteralString = """
+    WITH added AS (
+        INSERT INTO nightschool.paid_tasks (project, task, day, agent, model, task_type)
+        SELECT DISTINCT ON (project, task) project, task, day, agent, coalesce(model, ''), coalesce(task_type, '')
+        FROM nightschool.ledger WHERE id > %(after)s AND id <= %(until)s AND status <> 'released'
+        ORDER BY project, task, id
+        ON CONFLICT DO NOTHING RETURNING project, task
+    )
+    INSERT INTO nightschool.tasks_to_recount (project, task) SELECT * FROM added"""
+
+# The latest outcome by event time stands, so a success that was counted may have to be taken back.
+_RECOUNT_SUCCESSES: LiteralString = """
+    WITH queued AS (
+        DELETE FROM nightschool.tasks_to_recount
+        WHERE id = ANY (ARRAY(SELECT id FROM nightschool.tasks_to_recount ORDER BY id LIMIT %(batch)s))
+        RETURNING project, task
+    ), flipped AS (
+        UPDATE nightschool.paid_tasks p SET succeeded = NOT succeeded
+        FROM (SELECT DISTINCT project, task FROM queued) q,
+             LATERAL (SELECT success FROM nightschool.outcomes o
+                      WHERE (o.project, o.task) = (q.project, q.task) AND success IS NOT NULL
+                      ORDER BY at DESC, id DESC LIMIT 1) latest
+        WHERE (p.project, p.task) = (q.project, q.task) AND p.succeeded <> latest.success
+        RETURNING p.*
+    ), counted AS (
+        UPDATE nightschool.daily_spend d SET successes = successes + change
+        FROM (SELECT day, project, agent, model, task_type, sum(CASE WHEN succeeded THEN 1 ELSE -1 END) AS change
+              FROM flipped GROUP BY 1, 2, 3, 4, 5) f
+        WHERE (d.day, d.project, d.agent, d.model, d.task_type) = (f.day, f.project, f.agent, f.model, f.task_type)
+    )
+    SELECT count(*) AS tasks FROM queued"""
+
+# The scopes worth a look: those with new entries, open holds or a pause, and the wider ones of the present period.
+_LIVE_SCOPES: LiteralString = """
+    SELECT s.level, s.period, s.project, s.name
+    FROM (SELECT project, task, agent, day FROM nightschool.ledger WHERE id > %(reconciled)s AND id <= %(until)s
+          UNION SELECT project, task, agent, day FROM nightschool.budget_holds) e,
+         nightschool.budget_scopes(e.project, e.task, e.agent, e.day) s
+    UNION SELECT level, period, project, name FROM nightschool.budget_counters WHERE paused_at IS NOT NULL
+    UNION SELECT level, period, project, name FROM nightschool.budget_counters WHERE %(reconciled)s = 0
+    UNION SELECT c.level, c.period, c.project, c.name
+    FROM nightschool.budget_scopes('', '', '', %(today)s) s JOIN nightschool.budget_counters c USING (level, period)
+    WHERE s.level <> 'task'"""
+
+# OFFSET 0 keeps each lookup a probe of the key, where a join might read every task that there has ever been.
+_DRIFT: LiteralString = f"""
+    SELECT * FROM (
+        SELECT s.*, coalesce(c.spent, 0) - coalesce(t.usd, 0) - coalesce(tail.usd, 0) AS spent,
+               coalesce(c.held, 0) - coalesce(open.usd, 0) AS held
+        FROM ({_LIVE_SCOPES}) s
+        LEFT JOIN ({_CHANGES_BY_SCOPE}) tail USING (level, period, project, name)
+        LEFT JOIN (SELECT s.level, s.period, s.project, s.name, sum(usd) AS usd
+                   FROM nightschool.budget_holds h, nightschool.budget_scopes(h.project, h.task, h.agent, h.day) s
+                   GROUP BY 1, 2, 3, 4) open USING (level, period, project, name)
+        LEFT JOIN LATERAL (SELECT * FROM nightschool.budget_counters c
+            WHERE (c.level, c.period, c.project, c.name) = (s.level, s.period, s.project, s.name) OFFSET 0) c ON true
+        LEFT JOIN LATERAL (SELECT * FROM nightschool.scope_spend t
+            WHERE (t.level, t.period, t.project, t.name) = (s.level, s.period, s.project, s.name) OFFSET 0) t ON true
+    ) drift WHERE spent <> 0 OR held <> 0"""
+
+_WARN: LiteralString = f"""
+    SELECT nightschool.budget_alert('warning', c.counter, cap, NULL, '{{}}')
+    FROM nightschool.budget_rules, ({_LIVE_SCOPES}) s,
+         LATERAL (SELECT c AS counter, spent FROM nightschool.budget_counters c
+                  WHERE (c.level, c.period, c.project, c.name) = (s.level, s.period, s.project, s.name) OFFSET 0) c,
+         nightschool.budget_cap(rules, s.level, s.period, s.project, s.name)
+    WHERE s.period IN (SELECT period FROM nightschool.budget_scopes('', '', '', %(today)s))
+      AND c.spent > 0 AND c.spent >= cap * %(warn_at)s"""
+
+_WARN_OF_UNPRICED: LiteralString = """
+    SELECT nightschool.alert(project, 'budget.unpriced', model, day::text, jsonb_build_object('model', model))
+    FROM nightschool.ledger WHERE id > %(after)s AND id <= %(until)s AND status = 'unpriced'
+    GROUP BY project, model, day"""
+
+_REPAIR: LiteralString = """
+    INSERT INTO nightschool.budget_counters AS c (level, period, project, name, spent, held)
+    VALUES (%(level)s, %(period)s, %(project)s, %(name)s, -%(spent)s, -%(held)s)
+    ON CONFLICT (level, period, project, name) DO UPDATE
+    SET spent = c.spent + excluded.spent, held = c.held + excluded.held
+    RETURNING nightschool.budget_alert('repaired', c, NULL, now()::text, jsonb_build_object(
+        'spent_was_off_by', %(spent)s::text, 'held_was_off_by', %(held)s::text))"""
+
+
+class Repair(NamedTuple):
+    """By how much a live counter stood above the ledger and the open holds."""
+
+    scope: Scope
+    period: str
+    spent: Decimal
+    held: Decimal
+
+
+@dataclass(frozen=True)
+class Rollup:
+    entries: int
+    expired_holds: int
+    repairs: list[Repair]
+
+
+def roll_up(store: Store, *, rebuild: bool = False) -> Rollup:
+    """Bring the totals up to date, repair the counters and queue warnings. With `rebuild`, start from the first entry.
+
+    Each batch commits with its mark, so a run that is killed loses nothing, and runs may overlap.
+    """
+    expired = expire_holds(store)
+    if rebuild:
+        _forget_totals(store)
+    newest, entries = _newest_entry(store), 0
+    while (folded := _fold_batch(store, newest)) is not None:
+        entries += folded
+    while _recount_batch(store) == BATCH:
+        pass
+    return Rollup(entries, expired, _reconcile(store))
+
+
+def _begin(store: Store) -> dict[str, int]:
+    """Take this transaction's turn, and return the marks."""
+    lock(store, "budget-rollups")
+    # Compiling these queries takes longer than running them, and starting workers for them does too.
+    store.execute("SET LOCAL jit = off; SET LOCAL max_parallel_workers_per_gather = 0")
+    return dict(store.execute("SELECT stage, entry FROM nightschool.ledger_marks").fetchall())
+
+
+def _set_mark(store: Store, stage: str, entry: int) -> None:
+    store.execute("UPDATE nightschool.ledger_marks SET entry = %s WHERE stage = %s", (entry, stage))
+
+
+def _newest_entry(store: Store) -> int:
+    return int(store.execute("SELECT coalesce(max(id), 0) AS id FROM nightschool.ledger").fetchall()[0].id)
+
+
+def _forget_totals(store: Store) -> None:
+    with store.transaction():
+        _begin(store)
+        store.execute(
+            """DELETE FROM nightschool.daily_spend; DELETE FROM nightschool.scope_spend;
+               DELETE FROM nightschool.paid_tasks; UPDATE nightschool.ledger_marks SET entry = 0"""
+        )
+
+
+def _fold_batch(store: Store, newest: int) -> int | None:
+    """Fold in the next entries and return how many, or None if the mark has reached `newest`."""
+    with store.transaction():
+        if (after := _begin(store)["rolled_up"]) >= newest:
+            return None
+        span = {"after": after, "until": min(after + BATCH, newest)}
+        for step in (_ADD_TO_DAYS, _ADD_TO_SCOPES, _ADD_PAID_TASKS, _WARN_OF_UNPRICED):
+            store.execute(step, span)
+        _set_mark(store, "rolled_up", span["until"])
+        counted = store.execute(
+            "SELECT count(*) FROM nightschool.ledger WHERE id > %(after)s AND id <= %(until)s", span
+        )
+        return int(counted.fetchall()[0][0])
+
+
+def _recount_batch(store: Store) -> int:
+    with store.transaction():
+        _begin(store)
+        return int(store.execute(_RECOUNT_SUCCESSES, {"batch": BATCH}).fetchall()[0].tasks)
+
+
+def _reconcile(store: Store) -> list[Repair]:
+    """Writers move a counter and the ledger together, so a difference seen in one snapshot still holds later."""
+    warn_at = Decimal(str(settings.load(store).budget.warn_at))
+    with store.transaction():
+        marks = _begin(store)
+        # No upper bound: the comparison must take in every entry that its own snapshot holds.
+        values: dict[str, Any] = {"after": marks["rolled_up"], "until": 2**63 - 1, "today": today(store), **marks}
+        drifts = store.execute(_DRIFT, values).fetchall()
+        if drifts:
+            lock_budgets(store)
+            store.cursor().executemany(_REPAIR, [drift._asdict() for drift in drifts])
+        store.execute(_WARN, values | {"warn_at": warn_at})
+        _set_mark(store, "reconciled", marks["rolled_up"])
+    return [Repair(Scope(row.level, row.project, row.name), row.period, row.spent, row.held) for row in drifts]
