@@ -30,7 +30,7 @@ def reserve(home: Home) -> Iterator[Figure]:
         bare = partial(_bare_updates, rec)
         yield _ratio("Reserve and settle, over one committed UPDATE", partial(_calls, rec), bare, at_most=3)
         by_tokens = partial(_calls, rec, model="gpt-4o", input_tokens=9, output_tokens=1)
-        yield _ratio("The same, priced from tokens", by_tokens, bare)
+        yield _ratio("The same, priced from tokens", by_tokens, bare, at_most=3)
 
 
 def history(home: Home) -> Iterator[Figure]:

@@ -1,9 +1,12 @@
 """What a call cost, from an amount or from its tokens. The user's own prices are applied later, by the store."""
 
+import math
 import operator
 import re
+import time
 from contextlib import suppress
 from decimal import Decimal, localcontext
+from functools import lru_cache, partial
 from typing import Any
 
 from nightschool.formats.budgets import EXACT, Amount, checked_usd
@@ -47,17 +50,48 @@ def _checked_tokens(count: Any, name: str) -> int:
 
 def _list_price(model: str, input_tokens: int, output_tokens: int, cached_tokens: int) -> Decimal | None:
     with contained(), localcontext(EXACT):
+        # Some prices change with the date or the time of day.
+        if tariff := _tariff(model, int(time.time()) // 60):
+            return tariff.price(input_tokens, output_tokens, cached_tokens)
+    return None
+
+
+class _Tariff:
+    """One model's list price. Below its first tier that is linear in the tokens, so four quotes stand for all.
+
+    A quote from genai-prices takes about as long as a round trip to the store.
+    """
+
+    def __init__(self, provider: str | None, name: str) -> None:
         with importing:
             import genai_prices.data
-        usage = genai_prices.Usage(
-            input_tokens=input_tokens, output_tokens=output_tokens, cache_read_tokens=cached_tokens
-        )
-        for provider, name in _readings(model):
-            with suppress(LookupError):
-                found = genai_prices.calc_price(usage, name, provider_id=provider)
-                # A model that is billed by the second or the character comes to nothing in tokens, yet is not free.
-                billed_otherwise = not found.total_price and found.model_price != genai_prices.types.ModelPrice()
-                return None if billed_otherwise else checked_usd(found.total_price, "the price")
+        self._calculate = partial(genai_prices.calc_price, model_ref=name, provider_id=provider)
+        self._usage = genai_prices.Usage
+        listed = [one for one in vars(self._calculate(self._usage()).model_price).values() if one is not None]
+        self._is_free = not listed
+        self._linear_below = min((tier.start for one in listed for tier in getattr(one, "tiers", ())), default=math.inf)
+        self._fee = self._quote(0, 0, 0)
+        self._rates = [self._quote(*one_token) - self._fee for one_token in ((1, 0, 0), (0, 1, 0), (1, 0, 1))]
+
+    def price(self, input_tokens: int, output_tokens: int, cached_tokens: int) -> Decimal | None:
+        if input_tokens < self._linear_below:
+            counts = input_tokens - cached_tokens, output_tokens, cached_tokens
+            usd = sum(map(operator.mul, self._rates, counts), self._fee)
+        else:
+            usd = self._quote(input_tokens, output_tokens, cached_tokens)
+        # A model that is billed by the second or the character comes to nothing in tokens, yet is not free.
+        return checked_usd(usd, "the price") if usd or self._is_free else None
+
+    def _quote(self, input_tokens: int, output_tokens: int, cached_tokens: int) -> Decimal:
+        usage = self._usage(input_tokens=input_tokens, output_tokens=output_tokens, cache_read_tokens=cached_tokens)
+        return self._calculate(usage).total_price
+
+
+@lru_cache(maxsize=256)
+def _tariff(model: str, minute: int) -> _Tariff | None:
+    for provider, name in _readings(model):
+        with suppress(LookupError):
+            return _Tariff(provider, name)
     return None
 
 

@@ -1,12 +1,16 @@
 """Amounts, prices, forecasts and the chart."""
 
 import base64
+import random
+from contextlib import suppress
 from datetime import date, datetime, timedelta
 from decimal import Decimal, localcontext
 from xml.etree import ElementTree
 from zoneinfo import ZoneInfo
 
 import pytest
+from genai_prices import Usage, calc_price
+from genai_prices.data import providers
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -39,6 +43,21 @@ def test_cached_tokens_are_charged_once_at_their_own_rate():
     cached_only = cost(None, "gpt-4o", 17_817, 0, 17_817)[0]
     assert cached_only == 17_817 * Decimal("1.25") / 10**6
     assert cost(None, "gpt-4o", 17_903, 0, 17_817)[0] - cached_only == 86 * Decimal("2.5") / 10**6
+
+
+def test_every_listed_model_costs_what_genai_prices_says():
+    chance, compared = random.Random(0), 0
+    for provider in providers:
+        for model in provider.models:
+            tokens = chance.choice([900, 128_000, 200_000, 200_001, 2_000_000])
+            output, cached = chance.randrange(9_000), chance.randrange(tokens)
+            usage = Usage(input_tokens=tokens, output_tokens=output, cache_read_tokens=cached)
+            with suppress(LookupError):  # A few ids do not match their own model.
+                quote = calc_price(usage, model.id, provider_id=provider.id).total_price
+                usd = cost(None, f"{provider.id}/{model.id}", tokens, output, cached)[0]
+                assert abs((usd or 0) - quote) <= Decimal("1e-12"), model.id
+                compared += 1
+    assert compared > 500
 
 
 @pytest.mark.parametrize("model", ["GPT-4o", "openai/gpt-4o", "openai:gpt-4o", "gpt-4o-2024-08-06"])
