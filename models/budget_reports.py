@@ -47,7 +47,12 @@ _STANDINGS = """
                coalesce(c.held, 0) AS held, c.paused_at,
                EXISTS (SELECT FROM nightschool.budget_overrides o
                        WHERE (o.level, o.project, o.name) = (s.level, s.project, s.name)) AS raised,
-               CASE s.level WHEN 'project' THEN coalesce(burn.usd, 0) ELSE coalesce(c.spent, 0) END AS burnt,
+               CASE WHEN s.level = 'project' THEN coalesce(burn.usd, 0)
+                    WHEN s.level = 'task' AND (
+                        SELECT succeeded FROM nightschool.paid_tasks p
+                        WHERE (p.project, p.task) = (w.project COLLATE "default", w.name COLLATE "default"))
+                    THEN 0
+                    ELSE coalesce(c.spent, 0) END AS burnt,
                CASE s.level WHEN 'project' THEN greatest(
                    (today - %(days)s + 1)::timestamp AT TIME ZONE zone,
                    (SELECT opened_at FROM nightschool.budget_counters p

@@ -68,7 +68,9 @@ def raise_cap(store: Store, scope: Scope, to_usd: Amount, decision: Decision) ->
         _lift_pause(store, scope, now.period)
         lifted = ", and lifted its pause" if now.paused else ""
         said = f"Raised the cap of {scope} from {dollars(now.cap)} to {dollars(new)}{lifted}."
-        return f"{said} It has spent {dollars(now.spent)}.", {"before": plain(now.cap), "after": plain(new)}
+        if not (now.spent or now.paused or scope.level == "day"):
+            said += " It has spent nothing so far; if that is a surprise, check the name and the project."
+        return said, {"before": plain(now.cap), "after": plain(new)}
 
     return _audited(store, _key(scope), "raise", decision, act)
 

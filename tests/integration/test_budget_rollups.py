@@ -176,6 +176,7 @@ def test_cost_per_success_follows_late_outcomes(store):
     for task in "aabc":
         pay(rec, task, "1.5", task_type="refund")
     assert per_success() == (1, "6")
+    assert {row["name"] for row in budget("status") if row["level"] == "task" and row["reached_at"]} == {"b", "c"}
     rec.outcome("b", success=True)
     rec.outcome("b", success=False, at=time.time() - 3600)
     rec.outcome("cost nothing", success=True)
