@@ -1,4 +1,4 @@
-"""What the benchmarks share: a throwaway store, the peer's environment, and simulated transitions."""
+"""What the benchmarks share: a throwaway store, the peers' environments, and simulated transitions."""
 
 import json
 import os
@@ -20,8 +20,11 @@ from nightschool.home import Home
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("NIGHTSCHOOL_TEST_DATA", ROOT.parent / "shared" / "data"))
 
-_PEER_PACKAGES = ("awdk==3.8.92", "awm==0.6.1")
-_PEER_NEEDS = ("pyyaml", "httpx")
+# A peer's packages, installed without their declared dependencies, and what they need in order to run.
+_PEERS = {
+    "awdk": (("awdk==3.8.92", "awm==0.6.1"), ("pyyaml", "httpx")),
+    "drain3": (("drain3==0.9.1",), ("cachetools", "jsonpickle")),
+}
 
 Row = tuple[list[float], str, list[float], bool, str | None, str]
 
@@ -56,15 +59,16 @@ def throwaway_home() -> Iterator[Home]:
 
 
 @cache
-def peer_python() -> Path:
-    """awdk lives in an environment of its own, which is made on first use."""
-    folder = ROOT / "build" / "peers" / "awdk"
+def peer_python(peer: str = "awdk") -> Path:
+    """Each peer lives in an environment of its own, which is made on first use."""
+    packages, needs = _PEERS[peer]
+    folder = ROOT / "build" / "peers" / peer
     python = folder / "bin" / "python"
     if not (folder / "ready").exists():
         subprocess.run(["uv", "venv", "-q", "--clear", "--python", sys.executable, folder], check=True)
         install = ["uv", "pip", "install", "-q", "--compile-bytecode", "--python", str(python)]
-        subprocess.run([*install, "--no-deps", *_PEER_PACKAGES], check=True)
-        subprocess.run([*install, *_PEER_NEEDS], check=True)
+        subprocess.run([*install, "--no-deps", *packages], check=True)
+        subprocess.run([*install, *needs], check=True)
         (folder / "ready").touch()
     return python
 

@@ -7,6 +7,8 @@ from collections.abc import Callable
 MAX_NAME = 200
 MAX_TEXT = 8_000
 
+_LONGEST_SECRET = 4_000
+
 # Postgres text can hold neither NUL nor a lone surrogate, and the unit separator ends a field in the spool.
 _UNSTORABLE = re.compile("[\x00\x1f\ud800-\udfff]")
 
@@ -14,22 +16,28 @@ _SECRET_WORD = (
     r"(?:password|passwd|passphrase|pwd|secret|token|(?:api|access|secret|private|account)[ _-]?key"
     r"|credentials?|signature|session[_-]?id)"
 )
+_KEY_BLOCK = r"[A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
 # Each repeat is bounded or starts at a word's edge, so that masking takes time in proportion to the text.
 _SECRETS = re.compile(
-    r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----.*?(?:-----END [A-Z ]{0,30}PRIVATE KEY-----|\Z)"
+    rf"-----BEGIN {_KEY_BLOCK}.*?(?:-----END {_KEY_BLOCK}|\Z)"
+    r"|(?<=hooks\.slack\.com/services/)[\w/]+|(?<=/api/webhooks/)[\w/-]+|(?<=/bot)\d{6,12}:[\w-]{30,}"
     r"|(?<![\w-])(?:eyJ[\w-]{8,}\.[\w-]{4,}\.[\w-]*"
-    r"|(?:sk|rk|pk)[-_](?=[\w-]{0,40}[\dA-Z])[\w-]{16,}"
+    r"|(?:sk|rk|pk)[-_](?=[\w-]{0,40}[\dA-Z]|[\w-]{0,12}[a-z]{20})[\w-]{16,}"
     r"|(?:gh[pousr]_|github_pat_|glpat-|xox[a-z]-|gsk_|whsec_|AIza|ya29\.)[\w-]{10,}"
-    r"|(?:hf|npm|pnu|pnb)_[A-Za-z\d]{20,}"
+    r"|(?:(?:hf|npm|pnu|pnb|r8|lsv2_[a-z]{2})_|(?:xai|pplx|nvapi|tvly|pypi)-)[A-Za-z\d]{20}[\w-]*"
+    r"|SG\.[\w-]{16,}\.[\w-]{16,}"
     r"|A[KS]IA[A-Z\d]{16})",
     re.DOTALL,
 )
 _LABELLED_SECRETS = re.compile(
-    r"(?P<url>://[^\s/:@]{0,200}:)[^\s/]{1,500}(?=@)"
+    r"(?P<url>://[^\s/:@]{0,200}:)(?:[^\s/]{1,500}|(?!\d{1,5}/)[^\s@]{1,500})(?=@)"
     r"|(?P<header>\b(?:authorization|cookie)\\?[\"']?\s{0,4}[:=]\s{0,4}\\?[\"']?)[^\r\n\"']+"
     r"|(?P<bearer>\bbearer\s)(?=[a-z]{0,20}[\d._-]|[a-z]{20})[\w.~+/=-]{8,}"
     r"|(?P<query>[?&](?:key|sig)=)[^\s&\"']+"
-    rf"|(?P<field>(?<!unexpected )(?<!invalid ){_SECRET_WORD}\\?[\"']?\s{{0,4}}[:=]\s{{0,4}})"
+    r"|(?P<option>--(?:password|secret|token|api-key) )[^\s-]\S*"
+    # A parser's "unexpected token: }" names no secret, but "invalid token: " before a long value may.
+    r"|(?P<field>(?!(?:(?<=unexpected )|(?<=invalid ))token: ?\S{0,11}(?!\S))"
+    rf"{_SECRET_WORD}(?: provided)?\\?[\"']?\s{{0,4}}[:=]\s{{0,4}})"
     r"(?:\\?\"[^\"\n]{0,2000}\"|'[^'\n]{0,2000}'|[^\s,;&]+)",
     re.IGNORECASE,
 )
@@ -58,8 +66,19 @@ def _passes_luhn(number: str) -> bool:
 
 def free_text(value: object, scrub: Callable[[str], str] | None = None) -> str:
     """Scrub, mask and shorten a message. Masking precedes the last cut, which could otherwise split a secret."""
-    text = _ends(str(value), 4 * MAX_TEXT)
+    text = str(value)
+    if len(text) > 4 * MAX_TEXT:
+        text = _whole_ends(text, 2 * MAX_TEXT)
     return _ends(_escaped(mask(scrub(text) if scrub else text)), MAX_TEXT)
+
+
+def _whole_ends(text: str, length: int) -> str:
+    """The head and the tail, without any piece of a secret that the cut would make unrecognisable."""
+    head, tail = text[:length], text[-length:]
+    head = head[:-_LONGEST_SECRET] + head[-_LONGEST_SECRET:].rpartition(" ")[0]
+    if (marker := re.search(f"-----(BEGIN|END) {_KEY_BLOCK}", tail)) and marker[1] == "END":
+        return f"{head} ... <secret>{tail[marker.end() :]}"
+    return f"{head} ... {tail[:_LONGEST_SECRET].partition(' ')[2]}{tail[_LONGEST_SECRET:]}"
 
 
 def _ends(text: str, limit: int) -> str:

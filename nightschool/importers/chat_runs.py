@@ -8,6 +8,7 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import AliasChoices, Field, StringConstraints
 
 from nightschool.formats import events
+from nightschool.formats.signatures import signature
 from nightschool.formats.state import Trajectory
 from nightschool.formats.text import checked_action, free_text
 from nightschool.importers.shapes import Name, Shape
@@ -103,7 +104,9 @@ class Run(Shape):
             after = trajectory.advance(tool, error is None)
             made.append(events.transition(at, agent, task, before, tool, after, error is None, previous))
             if error is not None:
-                made.append(events.event("failure", at=at, turn=turn, tool=tool, message=free_text(error), **own))
+                message = free_text(error)
+                signed = signature(None, message).as_fields()
+                made.append(events.event("failure", at=at, turn=turn, tool=tool, message=message, **own, **signed))
         if self.success is not None or self.reward is not None:
             success = (self.reward or 0) >= 1 if self.success is None else self.success
             outcome = {"success": success, "quality": self.reward}

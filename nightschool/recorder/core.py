@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar, cast, overload
 
 from nightschool.formats import state, world_models
 from nightschool.formats.advice import Key
+from nightschool.formats.errors import CommonFailure, CrossAgentFailure
 from nightschool.formats.events import transition
 from nightschool.formats.text import identifier
 from nightschool.home import Home
@@ -54,9 +55,10 @@ class Recorder:
         self._writer = self._link.writer(self.project)
         if spool_limit is not None:
             self._writer.spool_limit = spool_limit
-        self._journal = Journal(self._writer, scrub)
+        self._errors = Errors(self)
+        self._journal = Journal(self._writer, scrub, self._errors.memory)
         self._paused = Paused()
-        self._errors, self._prompts = Errors(self), Prompts(self)
+        self._prompts = Prompts(self)
         self._scorers: dict[str, tuple[Key, object, Scorer]] = {}
         with contained():
             if self.mode != "off" and self._link.has_leftovers():
@@ -164,6 +166,14 @@ class Recorder:
             held = self._scorers[agent] = key, model, Scorer(model, self._goal)
         return held[2]
 
+    def common_failures(self, limit: int | None = None) -> list[CommonFailure]:
+        """The project's open error patterns that have occurred more than once, the most frequent first."""
+        return self._errors.common_failures(limit)
+
+    def cross_agent_failures(self, limit: int | None = None) -> list[CrossAgentFailure]:
+        """The tasks that every agent, of two or more, has failed in the same way. They need a person."""
+        return self._errors.cross_agent_failures(limit)
+
     def stats(self) -> dict[str, Any]:
         """The model being served, and this process's backlog (in bytes) and dropped events for the project."""
         scorer = Scorer(None, self._goal)
@@ -207,11 +217,12 @@ class Recorder:
     def _read(self, timeout: float) -> Request:
         if self.mode != "off":
             self._link.shelf.follow(Key(self.project, world_models.KIND, self.name))
+            self._errors.follow()
         self._prompts.follow()
         return self._link.ask("read", timeout)
 
     def _holds_advice(self) -> bool:
-        return bool(self.stats()["stage"] != "cold")
+        return self.stats()["stage"] != "cold" or self._errors.holds_advice()
 
     def close(self, timeout: float = EXIT_SECONDS) -> bool:
         """Flush, then end the thread and the connection. Safe in a signal handler; recording again reopens them."""

@@ -1,19 +1,152 @@
-from typing import TYPE_CHECKING, Any
+"""What an agent should not try again, and the errors that are common in its project."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from nightschool.exceptions import StoreUnavailable
+from nightschool.formats.error_categories import Category
+from nightschool.formats.errors import FORMAT, CommonFailure, CrossAgentFailure, ErrorAdvice, key_of
+from nightschool.recorder.containment import contained
+from nightschool.recorder.error_memory import Attempt, Fault, memory_of, shown
 
 if TYPE_CHECKING:
     from nightschool.recorder.core import Recorder
     from nightschool.recorder.task import Task
 
-ForbiddenApproaches = Any
+_ATTEMPTS_READ = 500
+_RENDERED_ATTEMPTS = 10
+_RENDERED_LENGTH = 300
+
+
+class FailedApproach(NamedTuple):
+    """An approach that failed `times` in one way. `error` is the newest message, or None if none was recorded."""
+
+    approach: str | None
+    error: str | None
+    category: Category
+    infrastructure: bool
+    times: int
+    agents: list[str]
+
+
+class ForbiddenApproaches(list[FailedApproach]):
+    """The approaches that have failed a task twice with the same content error. `"an approach" in it` works too.
+
+    `other_failures` has the remaining failed attempts, one entry each. `current` is False if the store did not answer.
+    """
+
+    def __init__(self, attempts: Sequence[Attempt] = (), *, current: bool = False) -> None:
+        # An attempt that has not reached the store yet takes the pattern of any like it that has.
+        wider = {
+            one.fault.signature: one.fault.group_id for one in attempts if one.fault.group_id != one.fault.signature
+        }
+        alike: dict[object, list[Attempt]] = defaultdict(list)
+        for number, attempt in enumerate(attempts):
+            fault, approach = attempt.fault, _spelling(attempt.approach)
+            to_blame = approach and fault.error and fault.signature and not fault.infrastructure
+            alike[(approach, wider.get(fault.signature, fault.signature)) if to_blame else number].append(attempt)
+        super().__init__(_summary(group) for group in alike.values() if len(group) >= 2)
+        self.other_failures = [_summary(group) for group in alike.values() if len(group) < 2]
+        self.current = current
+
+    @property
+    def approaches(self) -> list[str]:
+        """Only the approaches, each once."""
+        return list(dict.fromkeys(entry.approach for entry in self if entry.approach))
+
+    def __contains__(self, item: object) -> bool:
+        if isinstance(item, str):
+            return any(_spelling(entry.approach) == _spelling(item) for entry in self)
+        return super().__contains__(item)
+
+    def render(self) -> str:
+        """Text for a prompt, empty if nothing has failed. Approaches and errors are quoted, each on one line."""
+        sections = {
+            "Do not use these approaches again. Each has failed this task repeatedly in the same way:": self,
+            "Other failed attempts at this task:": self.other_failures[-_RENDERED_ATTEMPTS:],
+        }
+        return "\n".join(line for title, some in sections.items() if some for line in (title, *map(_line, some)))
+
+
+def _spelling(approach: str | None) -> str:
+    return " ".join((approach or "").casefold().split())
+
+
+def _summary(attempts: list[Attempt]) -> FailedApproach:
+    approach, _, _, fault = attempts[-1]
+    agents = sorted({attempt.agent for attempt in attempts})
+    return FailedApproach(approach, fault.error, fault.category, fault.infrastructure, len(attempts), agents)
+
+
+def _line(entry: FailedApproach) -> str:
+    approach = repr(entry.approach[:_RENDERED_LENGTH]) if entry.approach else "an unnamed approach"
+    error = repr(entry.error[-_RENDERED_LENGTH:]) if entry.error else "no error recorded"
+    return f"- {approach}: {error}{' (an outage, not the fault of the approach)' if entry.infrastructure else ''}"
 
 
 class Errors:
-    def __init__(self, recorder: "Recorder") -> None: ...
+    def __init__(self, recorder: "Recorder") -> None:
+        self._link, self._project = recorder._link, recorder.project
+        self._key = key_of(recorder.project)
+        self.memory = memory_of(self._link.home, recorder.project)
 
-    def attempt_failed(self, task: "Task", error: object) -> None: ...
+    def attempt_failed(self, task: "Task", error: object) -> None:
+        if task.id is not None and task._turn is not None:
+            attempt = Attempt(task.approach, task.agent, datetime.now(UTC), self.memory.last_fault(task._turn))
+            self.memory.remember(task.id, task._turn, attempt)
 
-    def tool_failed(self, task: "Task", tool: str, error: object) -> None: ...
+    def tool_failed(self, task: "Task", tool: str, error: object) -> None:
+        """The journal has already put the masked error in the memory."""
 
-    def forbidden_approaches(self, task: "Task", timeout: float) -> ForbiddenApproaches: ...
+    def forbidden_approaches(self, task: "Task", timeout: float) -> ForbiddenApproaches:
+        if task.id is None:
+            return ForbiddenApproaches()
+        current = False
+        with contained(), suppress(StoreUnavailable):
+            rows = self._link.round_trips.query(
+                """SELECT turns, success, approach, agent, at, error_type, message, signature,
+                          coalesce(pattern, signature), coalesce(category, 'unknown'), infrastructure IS TRUE
+                   FROM nightschool.task_attempts(%s, %s) WHERE success IS NOT NULL ORDER BY at DESC LIMIT %s""",
+                (self._project, task.id, _ATTEMPTS_READ),
+                timeout,
+            )
+            self._learn(task.id, rows)
+            current = True
+        return ForbiddenApproaches(self.memory.failed_attempts(task.id), current=current)
 
-    async def aforbidden_approaches(self, task: "Task", timeout: float) -> ForbiddenApproaches: ...
+    async def aforbidden_approaches(self, task: "Task", timeout: float) -> ForbiddenApproaches:
+        import asyncio
+
+        return await asyncio.to_thread(self.forbidden_approaches, task, timeout)
+
+    def _learn(self, task: str, rows: Iterable[tuple[Any, ...]]) -> None:
+        """Where the store has an attempt's outcome it is right, since it also has what was reported elsewhere."""
+        for turns, success, approach, agent, at, error_type, message, *rest in rows:
+            if not success:
+                fault = Fault(shown(error_type, message), *rest)
+                self.memory.remember(task, turns[0].hex, Attempt(approach, agent, at, fault))
+            for turn in turns if success else turns[1:]:
+                self.memory.forget(task, turn.hex)
+
+    def follow(self) -> None:
+        self._link.shelf.follow(self._key)
+
+    def holds_advice(self) -> bool:
+        return any(key == self._key and advice.body for key, advice in self._link.shelf.current.copy().items())
+
+    def common_failures(self, limit: int | None) -> list[CommonFailure]:
+        with contained():
+            return [{**one, "agents": one["agents"].copy()} for one in self._advice()["common"][:limit]]
+        return []
+
+    def cross_agent_failures(self, limit: int | None) -> list[CrossAgentFailure]:
+        with contained():
+            return [{**one, "agents": one["agents"].copy()} for one in self._advice()["cross_agent"][:limit]]
+        return []
+
+    def _advice(self) -> ErrorAdvice:
+        body: ErrorAdvice | None = self._link.advice(self._key).body
+        return body if body and body["format"] == FORMAT else ErrorAdvice(format=FORMAT, common=[], cross_agent=[])

@@ -7,17 +7,21 @@ from datetime import datetime
 from typing import Any
 
 from nightschool.formats import events
+from nightschool.formats.signatures import signature
 from nightschool.formats.text import free_text, identifier
+from nightschool.formats.tracebacks import WithCause
 from nightschool.recorder.containment import swallow
+from nightschool.recorder.error_memory import ErrorMemory, shown
 from nightschool.recorder.writer import Writer
 
 _YEAR_3000 = 32_503_680_000
 
 
 class Journal:
-    def __init__(self, writer: Writer, scrub: Callable[[str], str] | None) -> None:
+    def __init__(self, writer: Writer, scrub: Callable[[str], str] | None, errors: ErrorMemory) -> None:
         self._writer = writer
         self._scrub = scrub
+        self._errors = errors
 
     def write(self, kind: str, /, **fields: object) -> None:
         with self.refusing():
@@ -48,16 +52,25 @@ class Journal:
             )
 
     def failure(self, agent: str, task: str | None, turn: str | None, tool: str | None, error: object) -> None:
-        self.write(
-            "failure",
-            at=events.now(),
-            agent=agent,
-            task=task,
-            turn=turn,
-            tool=None if tool is None else identifier(tool),
-            error_type=identifier(type(error).__name__) if isinstance(error, BaseException) else None,
-            message=self.text(error),
-        )
+        with self.refusing():
+            if isinstance(error, BaseException):
+                error_type, message = identifier(type(error).__name__), self.text(WithCause(error))
+            else:
+                error_type, message = None, self.text(error)
+            signed = signature(error_type, message)
+            self.write(
+                "failure",
+                at=events.now(),
+                agent=agent,
+                task=task,
+                turn=turn,
+                tool=None if tool is None else identifier(tool),
+                error_type=error_type,
+                message=message,
+                echo=turn is not None
+                and self._errors.saw(turn, shown(error_type, message), signed, in_tool=tool is not None),
+                **signed.as_fields(),
+            )
 
     def text(self, value: object) -> str | None:
         """Masked free text. If the user's `scrub` fails, the text is withheld rather than stored unscrubbed."""

@@ -1,0 +1,156 @@
+"""`nightschool errors`."""
+
+import getpass
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from datetime import UTC, datetime, timedelta
+from textwrap import shorten
+from typing import Any
+
+import click
+
+from nightschool.cli import options
+from nightschool.cli.output import echo_json, echo_table
+from nightschool.deployments.store import opened
+from nightschool.formats.error_categories import CATEGORIES, Category
+from nightschool.formats.errors import Status
+from nightschool.formats.text import printable
+from nightschool.home import Home
+from nightschool.models import error_mining, errors
+from nightschool.models.advice import Decision
+from nightschool.models.errors import Filter, Pattern
+from nightschool.models.store import Store
+from nightschool.tasks.error_mining import decide, mine
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_TABLE_ROWS = 50
+_DETAIL_ROWS = 10
+_CELL_LENGTH = 160
+
+
+class _Time(click.ParamType[datetime]):
+    name = "time"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> datetime:
+        try:
+            if ago := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", value.strip()):
+                return datetime.now(UTC) - timedelta(**{_UNITS[ago[2]]: float(ago[1])})
+            time = datetime.fromisoformat(value.strip())
+            return time if time.tzinfo else time.replace(tzinfo=UTC)
+        except (ValueError, OverflowError):
+            self.fail(f"{value!r} is neither an age such as 30m, 12h or 7d, nor a time such as 2027-01-31T09:00")
+
+
+@contextmanager
+def _mined(project: str | None) -> Iterator[Store]:
+    """The store, with the waiting failures mined, so that no command shows or decides on stale patterns."""
+    with opened(Home.from_environment()) as store:
+        for name in error_mining.projects(store):
+            if project in (None, name):
+                mine(store, name)
+        yield store
+
+
+@click.group("errors")
+def errors_command() -> None:
+    """Look at the patterns in agents' failures, and resolve or ignore them."""
+
+
+@errors_command.command("list")
+@options.any_project
+@click.option("--agent", type=options.NAME, help="Count only this agent's failures.")
+@click.option("--category", type=click.Choice(CATEGORIES, case_sensitive=False), help="Only this category.")
+@click.option("--since", type=_Time(), help="Count only failures from then on: 12h, 7d, or an ISO time (UTC if bare).")
+@click.option("--until", type=_Time(), help="Count only failures before then.")
+@click.option("--all", "closed_too", is_flag=True, help="Also resolved and ignored patterns.")
+@click.option("--limit", type=click.IntRange(1, 10**9), help=f"By default {_TABLE_ROWS} in a table, and all in JSON.")
+@options.as_json
+def list_patterns(
+    project: str | None,
+    agent: str | None,
+    category: Category | None,
+    since: datetime | None,
+    until: datetime | None,
+    closed_too: bool,
+    limit: int | None,
+    as_json: bool,
+) -> None:
+    """List the open patterns, the most urgent first."""
+    if since and until and since >= until:
+        raise click.UsageError("--since must be earlier than --until")
+    which = Filter(project, None, None if closed_too else errors.ACTIVE, category, agent, since, until)
+    limit = limit or (None if as_json else _TABLE_ROWS)
+    with _mined(project) as store:
+        found = errors.patterns(store, which, limit and limit + 1, "urgency")
+    if as_json:
+        echo_json([_summary(pattern) for pattern in found[:limit]])
+    elif found:
+        headings = ["project", "id", "urgency", "status", "count", "tasks", "category", "last seen", "pattern"]
+        echo_table(headings, map(_row, found[:limit]))
+        if found[limit:]:
+            click.echo("There are more; raise --limit to see them.")
+    else:
+        click.echo("No error pattern matches." if closed_too else "No open error pattern matches; --all adds the rest.")
+
+
+@errors_command.command()
+@click.argument("id", type=options.NAME)
+@options.any_project
+@options.as_json
+def show(id: str, project: str | None, as_json: bool) -> None:
+    """Show a pattern with its latest failures. ID may be an old id, or the start of one."""
+    with _mined(project) as store:
+        pattern = errors.one_pattern(store, project, id)
+        crossed = errors.cross_agent_failures(store, pattern.project, _DETAIL_ROWS, pattern.group_id)
+        tables = {
+            "cross_agent_failures": [{"task_id": one["task_id"], "agents": one["agents"]} for one in crossed],
+            "latest_failures": errors.latest_failures(store, pattern, _DETAIL_ROWS),
+            "decisions": errors.decisions(store, pattern),
+        }
+    if as_json:
+        echo_json(_summary(pattern) | tables)
+        return
+    for name, value in _summary(pattern).items():
+        click.echo(f"{name + ':':<19}{printable(_cell(value))}")
+    for title, rows in tables.items():
+        if rows:
+            click.echo(f"\n{title.replace('_', ' ').capitalize()}:")
+            echo_table(list(rows[0]), ([_cell(value)[:_CELL_LENGTH] for value in row.values()] for row in rows))
+
+
+def _add_decision(name: str, status: Status, description: str) -> None:
+    @errors_command.command(name, help=description)
+    @click.argument("ids", metavar="ID...", nargs=-1, required=True, type=options.NAME)
+    @options.one_project
+    @click.option("--by", default=getpass.getuser, help="Your name, for the audit trail.")
+    @click.option("--reason", default="given on the command line", help="Why, for the audit trail.")
+    def command(ids: tuple[str, ...], project: str, by: str, reason: str) -> None:
+        with _mined(project) as store:
+            for pattern in decide(store, project, ids, status, Decision(by, reason)):
+                click.echo(f"{pattern.group_id} is now {status}: {printable(pattern.signature)}")
+
+
+_add_decision("resolve", "resolved", "Mark patterns as fixed. One that happens again is reported as a regression.")
+_add_decision("ignore", "ignored", "Keep patterns out of listings, advice and alerts, even if they happen again.")
+_add_decision("reopen", "open", "Undo a resolve or an ignore.")
+
+
+def _summary(pattern: Pattern) -> dict[str, Any]:
+    return asdict(pattern) | {"findings": pattern.findings()}
+
+
+def _row(one: Pattern) -> list[object]:
+    category = f"{one.category} (infrastructure)" if one.infrastructure else one.category
+    seen, text = _cell(one.last_at), shorten(one.signature, _CELL_LENGTH)
+    return [one.project, one.group_id, one.urgency, one.status, one.count, one.tasks, category, seen, text]
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, datetime):
+        return f"{value.astimezone(UTC):%Y-%m-%d %H:%M}Z"
+    if isinstance(value, list):
+        more = len(value) - _DETAIL_ROWS
+        return ", ".join(value[:_DETAIL_ROWS]) + (f" and {more:,} more" if more > 0 else "") or "-"
+    return "-" if value is None else str(value)

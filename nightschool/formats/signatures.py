@@ -1,0 +1,133 @@
+"""The first-pass signature of an error: its message with the values taken out.
+
+A signature depends on one message alone, and its id is stored with the failure. Changing a rule here would part new
+failures from their history, so a test pins the results.
+"""
+
+import hashlib
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from nightschool.formats.error_categories import Category, classify
+from nightschool.formats.tracebacks import Raised, exceptions_in
+
+SLOT = "<*>"
+CAUSE = "<-"
+
+_MAX_WORDS = 80
+_MAX_WORD = 100
+_PYTHON_TYPES = "NoneType|str|int|float|bool|list|dict|tuple|set|bytes|coroutine|function"
+_METHODS = "GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS"
+_REASONS = (
+    "Bad |Unauthori|Payment Req|Forbidden|Not |Method Not|Request |Conflict|Gone|Payload|Content Too|Unsupported"
+    "|Unprocessable|Too Many|Internal|Service Un|Gateway|Overloaded|Client Error|Server Error"
+)
+_QUOTED = r"""(?<![\w'"`])[bu]?(?:'(?:[^'\n]|'(?=\w)){0,1000}'|"(?:[^"\\\n]|\\.){0,1000}"|`[^`\n]{0,200}`)(?!\w)"""
+_NAME = r"""['"`]?[\w@][\w@./-]{0,100}(?<!\.)['"`]?"""
+
+# What tells two faults apart although it looks like a value. In a signature, only these hold digits or quotes.
+_KEPT_CODES = re.compile(
+    r"(?:\b(?:http(?:/[\d.]{1,3})?|https?[ _]?error|status(?:[ _]?code)?|code|error|returned|response|responded with"
+    r"|failed(?: with)?|got|received)(?: of| was| is)?[\s:=('\"\[]{1,4}|^(?=\d{3}(?:$|[:\s])))[45]\d\d(?![\w/-]|[.,:]\d)"
+    r"(?! ?(?:ms|s|seconds|bytes|rows|items|tokens|results|records|characters)\b)"
+    rf"|(?<![\w.-])[45]\d\d(?=[ :(-]{{1,3}}(?-i:{_REASONS})|\)?:? (?:error|status|response)\b)"
+    r"|(?:(?<=-> )|(?<==> ))[45]\d\d(?![\w/-]|[.,:]\d)|(?<=\()[45]\d\d(?=\)(?::|$| [A-Z]))|\b(?:http|status code)[ :]{1,2}[1-3]\d\d\b"
+    r"|\b(?:errno|winerror|sqlstate|exit (?:code|status)|exited with (?:code|status))[ :=\[]{1,2}-?\d\w{0,4}\b"
+    r"|\b(?-i:ORA-\d{5}|(?:TS|CS)\d{4}|E0\d{3})\b",
+    re.IGNORECASE,
+)
+_KEPT_NAMES = re.compile(
+    rf"(?:[Nn]o module named|[Cc]annot find (?:module|package)|cannot import name|has no attribute) (?P<name>{_NAME})"
+    rf"|(?P<command>[\w.+-]{{1,40}})(?=: command not found)|(?P<undefined>'\w{{1,100}}')(?= is not defined)"
+    r"|(?P<owner>'[\w.]{1,100}')(?= object | has no attribute)"
+    rf"|(?P<type>'(?:{_PYTHON_TYPES})')|(?P<variable>'[A-Z]{{2,30}}(?:_[A-Z]{{2,30}}){{1,8}}')"
+)
+# In an API's JSON answer, these fields describe the fault and the others hold values.
+_DESCRIPTION = re.compile(
+    r"""(['"])(message|msg|error|detail|reason|type|code|title|error_description)\1"""
+    r""": ?(['"])((?:\\.|(?!\3).){0,1000})\3"""
+)
+_PYDANTIC_PROBLEM = re.compile(r"^ {2}(.{1,500}?) \[type=(\w{1,60})[,\]]", re.MULTILINE)
+_REQUEST_LINE = re.compile(rf"""(['"])((?:{_METHODS}) [^'"\n]{{1,1000}})\1""")
+_STATUS_AFTER_URL = re.compile(rf"\b((?:{_METHODS}) \S{{1,1000}}):? (?=[45]\d\d\b)")
+_TERMINAL_COLOUR = re.compile(r"\x1b\[[\d;]{0,20}m")
+_MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)(?:[a-z]{0,5}(?:ary|ch|il|e|y|ust|ber))?"
+_VALUE = re.compile(
+    rf"{_QUOTED}|[“‘][^”’\n]{{0,1000}}[”’]|<(?:secret|email|phone|card)>"  # noqa: RUF001
+    r"|\b[a-z][a-z\d+]{1,20}://[^\s'\"<>)\]]*[^\s'\"<>)\],.:;]"
+    r"|(?<!\w)(?:[A-Za-z]:|\\)[\\/](?:[^\\/\n:'\"]{1,60}\\)*[^\s'\",;:)]*"
+    r"|(?<![\w/>])[~.]{0,2}/[\w.~@%$*{-][^\s'\",;:)\]]*"
+    rf"|\b(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]{{0,6}},? (?:\d\d? )?)?{_MONTH}\.? {{1,2}}\d{{1,4}}(?:st|nd|rd|th)?\b"
+    r"|(?<![\w:])(?:[\da-fA-F]{0,4}:){2,20}[\da-fA-F]{1,4}\b"
+    r"|(?:(?<=[=:])|(?<=[=:] ))(?i:true|false|null|none)\b"
+    # Leaving out short plain words saves a call for each.
+    r"|(?<![\w.])(?![A-Za-z]{1,7} )(?:[-+$€£#](?=\d))?(?P<word>\w(?:[\w.+@$%/\\-]*\w)?)%?"
+    r"(?:(?<=\d) (?:[KMGT]i?B|[kmgt]b|B|bytes?|[mnµ]?s|sec(?:ond)?s?|min(?:ute)?s?|hours?|days?|[AP]M|UTC|GMT)\b)?"
+)
+_VALUE_WORD = re.compile(
+    r"\d|\A[a-f]{8,}\Z|\A[A-F]{8,}\Z|[/\\].*[/\\.]|\A(?:req|call|msg|toolu|run|cus|chatcmpl)[_-][a-z]*[A-Z]"
+    r"|\.(?:com|org|net|io|edu|gov|dev|ai|cn|de|uk|local|internal"
+    r"|py|[jt]sx?|jsonl?|ya?ml|toml|txt|csv|md|log|pdf|docx?|xlsx?|html?|xml|png|jpe?g|zip|gz|sh|db|sql|conf|cfg|ini)\Z"
+)
+_SLOT = re.escape(SLOT)
+_LIST = re.compile(rf"{_SLOT}(?:[\s,:;/.|-]{{0,3}}{_SLOT})+")
+_BRACKETED = re.compile(rf"\[(?:{_SLOT})?\]|\{{(?:{_SLOT})?\}}|(?<={_SLOT} )\({_SLOT}\)")
+# Private-use characters stand in for what is kept while the values are taken out.
+_FIRST_STAND_IN = 0xE000
+_STAND_IN = re.compile("[\ue000-\uf8ff]")
+
+
+class Signature(NamedTuple):
+    id: str
+    text: str
+    category: Category
+    infrastructure: bool
+
+    def as_fields(self) -> dict[str, object]:
+        """The fields of a failure event that `ingest_failure` reads the signature from."""
+        return dict(zip(("signature", "signature_text", "category", "infrastructure"), self, strict=True))
+
+
+@lru_cache(maxsize=256)
+def signature(error_type: str | None, message: str | None) -> Signature:
+    """The signature of a message that `free_text` has masked and shortened."""
+    chain = exceptions_in(error_type, _TERMINAL_COLOUR.sub("", message or ""))
+    general = [Raised(raised.type, _generalised(raised)) for raised in chain]
+    text = f" {CAUSE} ".join(": ".join(filter(None, raised)) for raised in general) or "(no message)"
+    return Signature(hashlib.sha256(text.encode()).hexdigest()[:16], text, *classify(tuple(general)))
+
+
+def _generalised(raised: Raised) -> str:
+    text = raised.message
+    if raised.type == "KeyError" and re.fullmatch(r"'[A-Za-z_]{1,60}'", text):
+        return text  # A field's name, unless so many turn up that a slot is learned.
+    if "validation error" in text and (problems := _PYDANTIC_PROBLEM.findall(text)):
+        return "; ".join(sorted({f"{_without_values(problem)} [{kind}]" for problem, kind in problems})[:5])
+    text = _STATUS_AFTER_URL.sub(r"\1 -> ", _REQUEST_LINE.sub(r"\2", text))
+    return _without_values(_DESCRIPTION.sub(r"\2: \4", text) if "{" in text else text)
+
+
+def _without_values(text: str) -> str:
+    kept: list[str] = []
+
+    def keep(part: str) -> str:
+        kept.append(part)
+        return chr(_FIRST_STAND_IN + len(kept) - 1)
+
+    def keep_name(found: re.Match[str]) -> str:
+        name = found[found.lastindex or 0]
+        return found[0].removesuffix(name) + keep("'{}'".format(name.strip("'\"`")))
+
+    def without_value(found: re.Match[str]) -> str:
+        if (word := found["word"]) and len(word) <= _MAX_WORD and not _VALUE_WORD.search(word):
+            return found[0]
+        return " ".join(_STAND_IN.findall(found[0])) or SLOT
+
+    text = _KEPT_NAMES.sub(keep_name, _STAND_IN.sub("?", text))
+    text = _KEPT_CODES.sub(lambda found: keep(found[0].replace('"', "").replace("'", "")), text)
+    text = _LIST.sub(SLOT, _BRACKETED.sub(SLOT, _LIST.sub(SLOT, _VALUE.sub(without_value, text))))
+    words = _STAND_IN.sub(lambda found: kept[ord(found[0]) - _FIRST_STAND_IN], text).split()
+    if len(words) > _MAX_WORDS:
+        words[_MAX_WORDS // 2 : -_MAX_WORDS // 2] = ["..."]
+    return " ".join(word[:_MAX_WORD] for word in words)

@@ -1,0 +1,76 @@
+"""The failed attempts that this process knows of: its own, and those that the store has told it about."""
+
+from datetime import datetime
+from functools import cache
+from typing import Any, NamedTuple
+
+from nightschool.formats.error_categories import Category
+from nightschool.formats.signatures import Signature
+from nightschool.home import Home
+
+_LIMIT = 4096
+
+
+class Fault(NamedTuple):
+    """An error as it was recorded. `group_id` is the signature's id until the store knows a wider pattern."""
+
+    error: str | None = None
+    signature: str | None = None
+    group_id: str | None = None
+    category: Category = "unknown"
+    infrastructure: bool = False
+
+
+class Attempt(NamedTuple):
+    approach: str | None
+    agent: str
+    at: datetime
+    fault: Fault
+
+
+def shown(error_type: str | None, message: str | None) -> str | None:
+    return ": ".join(filter(None, (error_type, message))) or None
+
+
+class ErrorMemory:
+    """It takes no lock, so that it is safe after a fork: each step is one operation on a dict."""
+
+    def __init__(self) -> None:
+        self._last_fault: dict[str, Fault] = {}
+        self._tool_faults: dict[tuple[str, str], bool] = {}
+        self._failed: dict[tuple[str, str], Attempt] = {}
+
+    def saw(self, turn: str, error: str | None, signature: Signature, *, in_tool: bool) -> bool:
+        """Note an error. Return whether it is an echo: the attempt ending with an error that a tool has reported."""
+        fault = Fault(error, signature.id, signature.id, signature.category, signature.infrastructure)
+        _keep(self._last_fault, turn, fault)
+        if in_tool:
+            _keep(self._tool_faults, (turn, signature.id), True)
+        return not in_tool and (turn, signature.id) in self._tool_faults
+
+    def last_fault(self, turn: str) -> Fault:
+        return self._last_fault.get(turn, Fault())
+
+    def remember(self, task: str, turn: str, attempt: Attempt) -> None:
+        _keep(self._failed, (task, turn), attempt)
+
+    def forget(self, task: str, turn: str) -> None:
+        self._failed.pop((task, turn), None)
+
+    def failed_attempts(self, task: str) -> list[Attempt]:
+        attempts = (attempt for (of_task, _), attempt in self._failed.copy().items() if of_task == task)
+        return sorted(attempts, key=lambda attempt: attempt.at)
+
+
+def _keep(memory: dict[Any, Any], key: object, value: object) -> None:
+    memory.pop(key, None)
+    memory[key] = value
+    if len(memory) > _LIMIT:
+        for oldest in list(memory)[: _LIMIT // 4]:
+            memory.pop(oldest, None)
+
+
+@cache
+def memory_of(home: Home, project: str) -> ErrorMemory:
+    """Shared by the recorders of a process, since one agent may retry what another has failed."""
+    return ErrorMemory()
