@@ -14,9 +14,10 @@ from cronsim import CronSim
 from nightschool.deployments import postgres, supervisor
 from nightschool.deployments.prefect_server import Server
 from nightschool.exceptions import NightschoolError
+from nightschool.formats.prompts import MAX_DEFAULTS_A_DAY
 from nightschool.formats.spool import FileSegment, UnreadableSegment, segment_sizes
 from nightschool.home import Home
-from nightschool.models import health, schema, settings
+from nightschool.models import health, prompts, schema, settings
 from nightschool.models.settings import Schedules
 from nightschool.models.store import Store, connect
 
@@ -46,6 +47,7 @@ def examine(home: Home) -> list[Finding]:
                 schedules = settings.load(store).schedules
                 findings += _schedules(home, schedules)
                 findings += [_last_cycle(store, schedules), *_spool(home, store), _drops(store)]
+                findings += _prompts(store)
                 return findings
     except NightschoolError as error:
         findings.append(Finding("store", "problem", str(error)))
@@ -130,6 +132,16 @@ def _drops(store: Store) -> Finding:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in dropped.items())
         return Finding("dropped events", "problem", f"in the last 24 hours: {reasons}")
     return Finding("dropped events", "ok", "none in the last 24 hours")
+
+
+def _prompts(store: Store) -> Iterator[Finding]:
+    for project, name in prompts.overflowing(store):
+        yield Finding(
+            "prompts",
+            "problem",
+            f"{name!r} in project {project!r} had more than {MAX_DEFAULTS_A_DAY} defaults in a day, so new ones are "
+            "not registered; the default is probably an f-string: pass the template, and fill it in afterwards",
+        )
 
 
 def _time(moment: datetime) -> str:

@@ -1,13 +1,143 @@
-from typing import Any
+"""Flows that run the A/B tests of prompts, and that let an operator overrule them."""
 
-from prefect import Flow
+import re
+from typing import Annotated, Any
 
-from nightschool.flows.report import Report
+from prefect import Flow, flow
+from pydantic import Field
 
-FLOWS: list[Flow[..., Any]] = []
+from nightschool.flows.alerts import alerts_step
+from nightschool.flows.parameters import By, Force, ProjectFilter, Reason
+from nightschool.flows.report import Report, literal, reporting
+from nightschool.formats import prompt_results
+from nightschool.models.advice import Decision
+from nightschool.tasks import prompt_actions
+from nightschool.tasks.prompts import (
+    News,
+    act_on_prompt,
+    choose_prompts,
+    judge_tests,
+    prune_prompt_rows,
+    read_news,
+    start_tests,
+)
+
+Prompt = Annotated[str, Field(min_length=1, description="The prompt's name.")]
+Project = Annotated[str, Field(min_length=1, description="The prompt's project.")]
+Candidate = Annotated[int | None, Field(description="The candidate's version. Leave empty if there is only one.")]
+Pinned = Annotated[int | None, Field(description="The version to serve. Leave empty for the present control.")]
+
+_HEADINGS = ("Project", "Prompt", "Candidate", "Result", "Lift", "Control", "Variant", "Not counted")
+_MAX_DIFFS = 50
+_MAX_DIFF_LINES = 60
+_MAX_LINE = 1_000
 
 
-def cycle_step(report: Report, project: str | None, agent: str | None, force: bool) -> None: ...
+@flow(name="evaluate-prompts")
+def evaluate_prompts(project: ProjectFilter = None, force: Force = False) -> None:
+    """Decide the running tests of prompts, and start new ones on a share of the idle prompts, or with force on all."""
+    with reporting() as report:
+        cycle_step(report, project, None, force)
+        alerts_step(report)
 
 
-def catch_up_step(report: Report, project: str | None) -> None: ...
+@flow(name="approve-prompt")
+def approve_prompt(
+    name: Prompt, by: By, reason: Reason, project: Project = "default", version: Candidate = None
+) -> None:
+    """Let a candidate that is held for review go on to its test."""
+    _act(prompt_actions.approve, project, name, by, reason, version)
+
+
+@flow(name="reject-prompt")
+def reject_prompt(
+    name: Prompt, by: By, reason: Reason, project: Project = "default", version: Candidate = None
+) -> None:
+    """Retire a candidate that is waiting or on trial."""
+    _act(prompt_actions.reject, project, name, by, reason, version)
+
+
+@flow(name="rollback-prompt")
+def rollback_prompt(name: Prompt, by: By, reason: Reason, project: Project = "default") -> None:
+    """Serve the version before the last promotion. No cycle tries that change again until someone releases it."""
+    _act(prompt_actions.rollback, project, name, by, reason)
+
+
+@flow(name="pin-prompt")
+def pin_prompt(name: Prompt, by: By, reason: Reason, project: Project = "default", version: Pinned = None) -> None:
+    """Serve one version to every task, and run no test until someone releases it."""
+    _act(prompt_actions.pin, project, name, by, reason, version)
+
+
+@flow(name="release-prompt")
+def release_prompt(name: Prompt, by: By, reason: Reason, project: Project = "default") -> None:
+    """End a pin or, with no pin, let the changes that were rolled back be tested again."""
+    _act(prompt_actions.release, project, name, by, reason)
+
+
+FLOWS: list[Flow[..., Any]] = [
+    evaluate_prompts,
+    approve_prompt,
+    reject_prompt,
+    rollback_prompt,
+    pin_prompt,
+    release_prompt,
+]
+
+
+def _act(action: prompt_actions.Action[...], project: str, name: str, by: str, reason: str, *given: int | None) -> None:
+    with reporting() as report, report.step("Prompts"):
+        result = act_on_prompt(action, project, name, Decision(by, reason, report.run), *given)
+        report.say(f"{literal(name)}: {result}.")
+        report.say(f"Decided by {literal(by)}, because {literal(reason)}.")
+
+
+def cycle_step(report: Report, project: str | None, agent: str | None, force: bool) -> None:
+    """A prompt belongs to a project and not to an agent, so `agent` narrows nothing here."""
+    with report.step("Prompts"):
+        failures = judge_tests(project or None, report.run, harm_only=False)
+        failures += start_tests(choose_prompts(project or None, force, report.run), report.run)
+        _tell(report, read_news(project or None, report.run), failures, "No test is running, and none was started.")
+        prune_prompt_rows()
+
+
+def catch_up_step(report: Report, project: str | None) -> None:
+    with report.step("Prompts"):
+        failures = judge_tests(project or None, report.run, harm_only=True)
+        _tell(report, read_news(project or None, report.run), failures, "No variant was stopped.")
+
+
+def _tell(report: Report, news: list[News], failures: list[str], otherwise: str) -> None:
+    if news:
+        report.table(_HEADINGS, map(_row, news))
+    else:
+        report.say(otherwise)
+    for item in news[:_MAX_DIFFS]:
+        report.say(f"{literal(item.trial.name)} in {literal(item.trial.project)}:")
+        report.say(_fenced(item.diff))
+    for failure in failures:
+        report.fail(failure)
+
+
+def _row(item: News) -> list[str]:
+    trial, evidence = item.trial, item.trial.evidence
+    state = "blocked" if evidence and trial.state == "running" and evidence["verdict"] == "blocked" else trial.state
+    row = [
+        literal(trial.project),
+        literal(trial.name),
+        f"version {trial.variant} (`{trial.source}`) against {trial.control}",
+        f"**{state.replace('_', ' ')}**: {trial.reason}",
+    ]
+    if evidence is None:
+        return [*row, "", "", "", ""]
+    arms = (prompt_results.arm(evidence[name], trial.metric).replace("$", r"\$") for name in ("control", "variant"))
+    return [*row, prompt_results.lift(evidence, trial.metric), *arms, prompt_results.uncounted(evidence)]
+
+
+def _fenced(lines: list[str]) -> str:
+    shown = [line if len(line) <= _MAX_LINE else f"{line[:_MAX_LINE]} ..." for line in lines[:_MAX_DIFF_LINES]]
+    if shown != lines:
+        shown.append("... (`nightschool prompts diff` shows it all)")
+    text = "\n".join(shown)
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}diff\n{text}\n{fence}"

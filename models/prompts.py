@@ -1,0 +1,173 @@
+"""Queries about prompts' lineages and versions, and publishing what each lineage serves."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from uuid import UUID
+
+from psycopg.rows import class_row
+
+from nightschool.exceptions import NightschoolError
+from nightschool.formats.prompts import FORMAT, Published, Served, Trial, key_of
+from nightschool.models import advice
+from nightschool.models.store import Store
+
+DORMANT_DAYS = 7
+
+_KEPT_USE_DAYS = 30
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """One default of one prompt. The current one is the newest of those that were in use when the name last was."""
+
+    project: str
+    name: str
+    number: int
+    digest: str
+    control: int
+    pinned: bool
+    evolve: bool
+    require_approval: bool
+    last_used: datetime
+    is_current: bool
+    is_dormant: bool
+    is_overflowing: bool
+
+    def __str__(self) -> str:
+        return f"prompt {self.name!r} in project {self.project!r}"
+
+
+@dataclass(frozen=True)
+class Version:
+    version: int
+    lineage: int
+    parent: int | None
+    source: str
+    author: str | None
+    text: str
+    at: datetime
+
+
+def lineages(store: Store, project: str | None = None, name: str | None = None) -> list[Lineage]:
+    query = """
+        WITH used AS (
+            SELECT l.*, greatest(declared_at, (SELECT max(at) FROM nightschool.prompt_uses u
+                                               WHERE (u.project, u.name, u.digest) = (l.project, l.name, l.digest))
+                                ) AS last_used
+            FROM nightschool.prompt_lineages l
+            WHERE (%(project)s::text IS NULL OR project = %(project)s) AND (%(name)s::text IS NULL OR name = %(name)s)
+        ), marked AS (
+            SELECT *, last_used > max(last_used) OVER (PARTITION BY project, name) - interval '10 minutes' AS in_use
+            FROM used
+        )
+        SELECT project, name, lineage AS number, digest, control, pinned, evolve, require_approval, last_used,
+               lineage = max(lineage) FILTER (WHERE in_use) OVER (PARTITION BY project, name) AS is_current,
+               last_used < now() - make_interval(days => %(days)s) AS is_dormant,
+               coalesce(o.at > now() - interval '1 day', false) AS is_overflowing
+        FROM marked LEFT JOIN nightschool.prompt_overflows o USING (project, name)
+        ORDER BY project, name, lineage"""
+    with store.cursor(row_factory=class_row(Lineage)) as cursor:
+        return cursor.execute(query, {"project": project, "name": name, "days": DORMANT_DAYS}).fetchall()
+
+
+def one_lineage(store: Store, project: str | None, name: str, number: int | None = None) -> Lineage:
+    """The lineage of this number, or else the current one. With no project, the name must belong to only one."""
+    found = lineages(store, project, name)
+    if len({lineage.project for lineage in found}) == 1:
+        for lineage in found:
+            if lineage.is_current if number is None else lineage.number == number:
+                return lineage
+        raise NightschoolError(f"{found[0]} has no lineage {number}; `nightschool prompts history` lists them")
+    if elsewhere := ", ".join(sorted({repr(lineage.project) for lineage in lineages(store, None, name)})):
+        where = f"is not in project {project!r} but in" if project else "is in the projects"
+        raise NightschoolError(f"prompt {name!r} {where} {elsewhere}; name the project")
+    raise NightschoolError(f"there is no prompt {name!r}; an agent registers it by calling `task.prompt`")
+
+
+def versions(store: Store, prompt: Lineage) -> dict[int, Version]:
+    """Every version of this prompt's name, in all its lineages."""
+    query = """SELECT version, lineage, parent, source, author, text, at FROM nightschool.prompt_versions
+               WHERE (project, name) = (%s, %s) ORDER BY version"""
+    return {row.version: Version(*row) for row in store.execute(query, (prompt.project, prompt.name))}
+
+
+def one_version(store: Store, prompt: Lineage, number: int) -> Version:
+    if found := versions(store, prompt).get(number):
+        return found
+    raise NightschoolError(f"{prompt} has no version {number}; `nightschool prompts history` lists them")
+
+
+@contextmanager
+def changing(store: Store, lineage: Lineage) -> Iterator[Lineage]:
+    """Yield the lineage as it stands under the project's lock. The changes commit together with their advice."""
+    with store.transaction():
+        advice.lock_key(store, key_of(lineage.project))
+        yield one_lineage(store, lineage.project, lineage.name, lineage.number)
+        _publish(store, lineage.project)
+
+
+def add_version(store: Store, lineage: Lineage, text: str, source: str, author: str | None) -> int:
+    """Add a child of the lineage's control, and return its number."""
+    row = store.execute(
+        """INSERT INTO nightschool.prompt_versions (project, name, version, lineage, parent, source, author, text)
+           SELECT project, name, max(version) + 1, %s, %s, %s, %s, %s FROM nightschool.prompt_versions
+           WHERE (project, name) = (%s, %s) GROUP BY project, name RETURNING version""",
+        (lineage.number, lineage.control, source, author, text, lineage.project, lineage.name),
+    ).fetchall()[0]
+    return int(row.version)
+
+
+def set_control(store: Store, lineage: Lineage, version: int, *, pinned: bool) -> None:
+    store.execute(
+        """UPDATE nightschool.prompt_lineages SET control = %s, pinned = %s
+           WHERE (project, name, lineage) = (%s, %s, %s)""",
+        (version, pinned, lineage.project, lineage.name, lineage.number),
+    )
+
+
+def _publish(store: Store, project: str) -> None:
+    rows = store.execute(
+        """SELECT l.name, l.digest, l.lineage, l.control, t.id AS trial, t.salt::text, v.text AS variant_text,
+                  CASE WHEN l.control <> l.lineage THEN c.text END AS control_text
+           FROM nightschool.prompt_lineages l
+           JOIN nightschool.prompt_versions c ON (c.project, c.name, c.version) = (l.project, l.name, l.control)
+           LEFT JOIN nightschool.prompt_trials t
+               ON (t.project, t.name, t.lineage, t.state) = (l.project, l.name, l.lineage, 'running')
+           LEFT JOIN nightschool.prompt_versions v ON (v.project, v.name, v.version) = (t.project, t.name, t.variant)
+           WHERE l.project = %s AND (l.control <> l.lineage OR t.id IS NOT NULL) ORDER BY l.name, l.lineage""",
+        (project,),
+    ).fetchall()
+    body = Published(format=FORMAT, prompts={})
+    for row in rows:
+        trial = None if row.trial is None else Trial(id=row.trial, salt=row.salt, text=row.variant_text)
+        body["prompts"].setdefault(row.name, {})[row.digest] = Served(text=row.control_text, trial=trial)
+    if body != advice.served(store, key := key_of(project)).body:
+        # Each control's evidence is in the row of the test that promoted it.
+        evidence = [{"name": row.name, "lineage": row.lineage, "control": row.control} for row in rows]
+        advice.publish(store, key, body, {"serving": evidence})
+
+
+def overflowing(store: Store) -> list[tuple[str, str]]:
+    """The projects and names that have had a default refused in the last day."""
+    query = "SELECT project, name FROM nightschool.prompt_overflows WHERE at > now() - interval '1 day' ORDER BY 1, 2"
+    return store.execute(query).fetchall()
+
+
+def prune_uses(store: Store) -> int:
+    """Delete old records of what tasks were served, except those that a running test may still need."""
+    return store.execute(
+        """DELETE FROM nightschool.prompt_uses u
+           WHERE at < now() - make_interval(days => %(days)s) AND NOT EXISTS (
+               SELECT FROM nightschool.prompt_trials t
+               WHERE (t.project, t.name, t.state) = (u.project, u.name, 'running')
+                 AND u.at > t.started_at - make_interval(days => %(days)s))""",
+        {"days": _KEPT_USE_DAYS},
+    ).rowcount
+
+
+def audited_result(store: Store, run: UUID | None) -> str | None:
+    """The result of the operator's action that this flow run has already taken, if it has."""
+    row = store.execute("SELECT detail ->> 'result' AS result FROM nightschool.audit WHERE run = %s", (run,)).fetchone()
+    return row.result if row else None

@@ -1,0 +1,98 @@
+"""Weighing a running test's samples, and acting on the verdict."""
+
+from collections import Counter
+from collections.abc import Sequence
+from datetime import timedelta
+from math import exp
+from typing import Any
+from uuid import UUID
+
+from nightschool.learning.sequential import Outcome, Rules, Samples, Verdict, decide
+from nightschool.models import alerts, prompt_trials, prompts
+from nightschool.models.prompt_settings import EvolutionSettings
+from nightschool.models.prompt_trials import Sample, State, Trial
+from nightschool.models.prompts import DORMANT_DAYS, Lineage
+from nightschool.models.store import Store
+
+_ARMS = ("control", "variant")
+_ENDINGS: dict[Outcome, State] = {
+    "better": "promoted",
+    "worse": "harmful",
+    "no_difference": "no_difference",
+    "invalid": "invalid",
+}
+
+
+def judge(store: Store, lineage: Lineage, rules: EvolutionSettings, run: UUID | None, *, harm_only: bool) -> None:
+    """Look at the lineage's running test, if it has one. With `harm_only`, nothing is frozen and nothing promoted."""
+    with prompts.changing(store, lineage) as lineage:
+        for trial in prompt_trials.in_state(store, lineage, "running"):
+            if not lineage.evolve and trial.source != "proposal":
+                prompt_trials.move(store, trial, "cancelled", "the code now says evolve=False", run)
+                continue
+            verdict, evidence, is_settled = _weigh(store, lineage, trial, rules, freeze=not harm_only)
+            if harm_only and verdict.outcome != "worse":
+                continue
+            state, reason = _ENDINGS.get(verdict.outcome, "running"), verdict.reason
+            if state == "running" and is_settled and lineage.is_dormant and not lineage.is_current:
+                state, reason = "cancelled", f"its default was replaced, and has not been used for {DORMANT_DAYS} days"
+            prompt_trials.note_evidence(store, trial, evidence)
+            prompt_trials.move(store, trial, state, reason, run)
+            if state == "promoted":
+                prompts.set_control(store, lineage, trial.variant, pinned=False)
+            if verdict.outcome in ("better", "worse", "blocked", "invalid"):
+                alert(store, trial, "blocked" if state == "running" else state, reason)
+
+
+def evidence_now(store: Store, lineage: Lineage, trial: Trial, rules: EvolutionSettings) -> dict[str, Any]:
+    """What the next evaluation would see. This changes nothing."""
+    return _weigh(store, lineage, trial, rules, freeze=False)[1]
+
+
+def alert(store: Store, trial: Trial, event: str, reason: str) -> None:
+    payload = {"control": trial.control, "variant": trial.variant, "source": trial.source, "reason": reason}
+    alerts.add(store, trial.project, f"prompt.{event}", trial.name, str(trial.id), payload)
+
+
+def _weigh(
+    store: Store, lineage: Lineage, trial: Trial, rules: EvolutionSettings, *, freeze: bool
+) -> tuple[Verdict, dict[str, Any], bool]:
+    """The verdict, the evidence for it, and whether every sample has settled."""
+    frozen = prompt_trials.frozen_samples(store, trial)
+    ripe, young = prompt_trials.unfrozen_samples(store, lineage, trial, timedelta(hours=rules.outcome_window_hours))
+    if freeze:
+        prompt_trials.freeze(store, trial, ripe, len(frozen))
+    settled, everything = frozen + ripe, frozen + ripe + young
+    limits = Rules(rules.alpha, rules.ab_test_sample_size, rules.ab_test_max_samples, rules.ab_test_kappa)
+    verdict = decide(_in_arms(settled).standing(), _in_arms(everything).standing(), limits)
+    # A variant that is stopped for harm is shown with the outcomes that stopped it.
+    counted = everything if verdict.outcome == "worse" else settled
+    evidence = _evidence(store, trial, counted, rules) | {"young": len(everything) - len(counted)}
+    return verdict, evidence | {"verdict": verdict.outcome, "why": verdict.reason}, not young
+
+
+def _in_arms(samples: Sequence[Sample]) -> Samples:
+    kept = [sample for sample in samples if sample.arm in _ARMS]
+    return Samples([sample.arm == "variant" for sample in kept], [sample.score for sample in kept])
+
+
+def _evidence(store: Store, trial: Trial, samples: Sequence[Sample], rules: EvolutionSettings) -> dict[str, Any]:
+    in_arms, counts = _in_arms(samples), Counter(sample.arm for sample in samples)
+    standing = in_arms.standing()
+    evidence: dict[str, Any] = {"mixed": counts["mixed"], "fallback": counts["fallback"], "alpha": rules.alpha}
+    for name, arm in zip(_ARMS, (standing.control, standing.variant), strict=True):
+        usd = prompt_trials.cost_of_tasks(store, trial.project, [one.task for one in samples if one.arm == name])
+        evidence[name] = {
+            "tasks": arm.assigned,
+            "outcomes": arm.scored,
+            "mean": arm.mean if arm.scored else None,
+            "usd_per_task": None if usd is None else float(usd / arm.assigned),
+        }
+    if not standing.smaller_arm:
+        return evidence | dict.fromkeys(("lift", "shrunk_lift", "interval", "bayes_factor"))
+    return evidence | {
+        "lift": standing.lift,
+        "shrunk_lift": standing.shrunk_lift(rules.ab_test_kappa),
+        "interval": list(in_arms.interval(rules.alpha)),
+        "bayes_factor": exp(min(standing.log_better, 700)),
+    }

@@ -1,0 +1,109 @@
+"""Prefect tasks that decide the tests of prompts, start new ones, and carry out operators' actions."""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from uuid import UUID
+
+from prefect import get_run_logger
+
+from nightschool.exceptions import StoreUnavailable
+from nightschool.formats import prompt_results
+from nightschool.formats.prompts import KIND
+from nightschool.models import advice, prompt_trials, prompts, settings
+from nightschool.models.advice import Decision
+from nightschool.models.prompt_trials import Trial
+from nightschool.models.prompts import Lineage
+from nightschool.models.store import Store, connect
+from nightschool.tasks import prompt_actions, prompt_candidates, prompt_verdicts
+from nightschool.tasks.maintenance import KEPT_VERSIONS
+from nightschool.tasks.retrying import store_task
+
+
+@dataclass(frozen=True)
+class News:
+    trial: Trial
+    diff: list[str]
+
+
+@store_task
+def judge_tests(project: str | None, run: UUID, harm_only: bool) -> list[str]:
+    """Look at every running test. Return the errors of those that could not be judged."""
+    with connect() as store:
+        rules = settings.load(store).evolution
+        tested = [one for one in prompts.lineages(store, project) if prompt_trials.in_state(store, one, "running")]
+    return _each(tested, lambda store, lineage: prompt_verdicts.judge(store, lineage, rules, run, harm_only=harm_only))
+
+
+@store_task
+def choose_prompts(project: str | None, force: bool, run: UUID) -> list[Lineage]:
+    """The lineages with a candidate waiting, and a `mutation_rate` share of the idle ones, or with `force` all."""
+    with connect() as store:
+        rate, lineages = settings.load(store).evolution.mutation_rate, prompts.lineages(store, project)
+        waiting = [one for one in lineages if prompt_trials.in_state(store, one, "queued", "awaiting_approval")]
+        in_use = [one for one in lineages if one.is_current and not one.is_dormant]
+        idle = [one for one in in_use if not prompt_candidates.why_not_idle(store, one)]
+    chance = random.Random(run.int)
+    # Rounded at random, so that a lone prompt still gets its share of the cycles.
+    return waiting + chance.sample(idle, len(idle) if force else int(rate * len(idle) + chance.random()))
+
+
+@store_task
+def start_tests(lineages: list[Lineage], run: UUID) -> list[str]:
+    """Start each lineage's waiting candidate, or else a mutation. Return the errors of those that could not start."""
+
+    def start(store: Store, lineage: Lineage) -> None:
+        with prompts.changing(store, lineage) as lineage:
+            # One step a run: a retry adds nothing, and a new winner serves every task until the next cycle.
+            if any(trial.run == run for trial in prompt_trials.trials(store, lineage)):
+                return
+            prompt_candidates.advance_queue(store, lineage, run)
+            if prompt_candidates.why_not_idle(store, lineage) or not lineage.is_current:
+                return
+            if choices := prompt_candidates.untried(store, lineage):
+                prompt_candidates.mutate(store, lineage, choices, run=run)
+
+    return _each(lineages, start)
+
+
+def _each(lineages: list[Lineage], work: Callable[[Store, Lineage], None]) -> list[str]:
+    """One prompt's error is reported and the rest go on; a store outage retries the task."""
+    failures = []
+    for lineage in lineages:
+        try:
+            with connect() as store:
+                work(store, lineage)
+        except StoreUnavailable:
+            raise
+        except Exception as error:
+            get_run_logger().exception("Evaluating %s failed", lineage)
+            failures.append(f"{lineage}: {type(error).__name__}: {error}")
+    return failures
+
+
+@store_task
+def read_news(project: str | None, run: UUID) -> list[News]:
+    """The tests that this run has moved or weighed. They are read back, so that a retry loses none."""
+    news = []
+    with connect() as store:
+        for lineage in prompts.lineages(store, project):
+            for trial in (trial for trial in prompt_trials.trials(store, lineage) if trial.run == run):
+                versions = prompts.versions(store, lineage)
+                texts = versions[trial.control].text, versions[trial.variant].text
+                news.append(News(trial, prompt_results.diff(*texts, trial.control, trial.variant)))
+    return news
+
+
+@store_task
+def prune_prompt_rows() -> None:
+    with connect() as store:
+        prompts.prune_uses(store)
+        advice.prune(store, KIND, KEPT_VERSIONS)
+
+
+@store_task
+def act_on_prompt(
+    action: prompt_actions.Action[...], project: str, name: str, decision: Decision, *given: int | None
+) -> str:
+    with connect() as store:
+        return action(store, prompts.one_lineage(store, project, name), decision, *given)
