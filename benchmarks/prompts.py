@@ -1,12 +1,12 @@
 """Prompt evolution: simulated A/B tests through the real decision code, and the cost of `task.prompt`."""
 
-import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from benchmarks.harness import Figure
+from benchmarks.harness import Figure, take_turns
 from benchmarks.timing import microseconds_each
 from nightschool import Recorder
 from nightschool.formats.prompts import in_variant
@@ -124,21 +124,21 @@ def overlapping(home: Home) -> Iterator[Figure]:
 
 
 def serve(home: Home) -> Iterator[Figure]:
-    """With the store up and a test running. Every call is for another task, and spools its event."""
+    """With the store up and a test running. Every call hashes its task and spools an event."""
     default = "Classify this ticket. You must answer with one word.\n" * 40 + "{ticket}"
     with Recorder("bench") as rec, connect() as store:
         rec.task("first").prompt("triage", default)
         rec.flush()
         prompt_actions.evolve(store, prompts.one_lineage(store, "default", "triage"), Decision("bench", "timing"))
         rec.refresh()
-        times, texts = [], set()
-        for turn in range(15):
-            calls = [(rec.task(f"task-{turn}-{index}"),) for index in range(1_000)]
-            times.append(microseconds_each(lambda task: task.prompt("triage", default), calls, rounds=1))
-            texts.add(calls[0][0].prompt("triage", default))
-            rec.flush()
-    assert len(texts) == 2
-    yield Figure("task.prompt during a test, µs", statistics.median(times), "a prompt of 2 kB", at_most=10)
+        tasks = [(rec.task(f"task-{index}"),) for index in range(500)]
+        assert len({task.prompt("triage", default) for (task,) in tasks}) == 2
+        state = rec.observe()
+        prompt, record = take_turns(
+            partial(microseconds_each, lambda task: task.prompt("triage", default), tasks),
+            partial(microseconds_each, lambda task: rec.record(state, "search", state), tasks),
+        )
+    yield Figure("task.prompt during a test, µs", prompt, f"a prompt of 2 kB; record takes {record:.1f} µs", at_most=10)
 
 
 BENCHMARKS = {"prompt-decisions": decisions, "prompt-overlap": overlapping, "prompt-serve": serve}

@@ -28,7 +28,12 @@ _MAX_PATTERN_LENGTH = 160
 _CONSTRAINTS = "Before you answer, check that the answer is accurate, complete and in the form that was asked for."
 _EXAMPLES = "Where the form of the answer allows it, support it with concrete examples."
 
-_SENTENCE = re.compile(r"(?:^[ \t]*(?:[-*+][ \t]+)?|(?<=[.!?])[ \t]+)(?P<words>\S.*?(?:[.!?](?=\s)|$))", re.MULTILINE)
+# A sentence goes on after "e.g.", and over a line break if the next line starts in lower case.
+_SENTENCE = re.compile(
+    r"(?:^[ \t]*(?:[-*+][ \t]+)?|(?<=[.!?])[ \t]+)"
+    r"(?P<words>\S(?:.|\n(?=[a-z]))*?(?:(?<!e\.g)(?<!i\.e)[.!?](?=\s)|$(?!\n[a-z])))",
+    re.MULTILINE,
+)
 _RULE = re.compile(r"\b(?:must|always|never|do not|don['\u2019]t|should|ensure|make sure|be sure)\b", re.IGNORECASE)
 _COMMAND = re.compile(
     rf"(?:{_MARK})?(?:Please|Analy[sz]e|Answer|Ask|Avoid|Be|Check|Cite|Classify|Describe|Explain|Extract|Find|Follow"

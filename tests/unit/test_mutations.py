@@ -112,7 +112,8 @@ def test_no_candidate_breaks_a_template_however_odd(parts):
         ("reorder_sections", "A\n\nfrom {}\n\nto {}", None),
         ("simplify", "Be  kind (it helps).  \n\n\n\nGo (This is an aside) on.", "Be kind.\n\nGo on."),
         ("simplify", "Deploy (never in production). Rate it (yes/no) in words (at most 5).", None),
-        ("simplify", "Do not deploy (on weekends).", None),
+        ("simplify", "Do not deploy\nthe site (on weekends).", None),
+        ("simplify", "Cite a source (e.g. a book).", "Cite a source."),
         ("add_constraints", "Finish this:\n```python\nx = 1", None),
     ],
 )

@@ -15,7 +15,7 @@ def ending(arms, scores, rules):
     return None
 
 
-def share_promoted(draw, tests=300, tasks=1_200, **rules):
+def share_promoted(draw, tests=600, tasks=1_200, **rules):
     chance = np.random.default_rng(0)
     splits = (chance.random(tasks) < 0.5 for _ in range(tests))
     return np.mean([ending(arms, draw(chance, arms), Rules(**rules)) == "better" for arms in splits])
