@@ -82,7 +82,9 @@ def _kelly_weights(figures: list[list[float]]) -> list[float]:
     if not any(stakes):
         stakes = [0.5 ** sum(other[1] > mean for other in figures) for _, mean, _ in figures]
     total = sum(stakes)
-    return [sure * stake / total + (1 - sure) / len(figures) for stake, (_, _, sure) in zip(stakes, figures, strict=True)]
+    return [
+        sure * stake / total + (1 - sure) / len(figures) for stake, (_, _, sure) in zip(stakes, figures, strict=True)
+    ]
 
 
 def feasible_bounds(floor: float, cap: float, agents: int) -> tuple[float, float]:

@@ -99,7 +99,7 @@ def _posterior(trials: Floats, wins: Floats, specialism: float) -> tuple[float, 
     pooled = agent + (pull.sum(axis=1) / by_type - leak @ agent)[:, None]
 
     own = precision * specialism**2
-    pooled_variance = np.diag(covariance) - 2 * leak @ covariance + ((leak @ covariance * leak).sum(1) )[:, None]
+    pooled_variance = np.diag(covariance) - 2 * leak @ covariance + ((leak @ covariance * leak).sum(1))[:, None]
     variance = (1 - own) ** 2 * pooled_variance + (1 - own) * specialism**2
     volume = np.log(by_type).sum() + np.linalg.slogdet(information)[1] - np.log1p(-own).sum()
     evidence = -0.5 * (volume + (pull * (excess - pooled)).sum())

@@ -6,6 +6,7 @@ import random
 import sys
 import threading
 import time
+from collections.abc import Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
@@ -78,15 +79,19 @@ class Link:
     def advice(self, key: Key) -> Advice:
         """The newest advice known here. Only the first read of a key, with no copy on disk, waits for the store."""
         advice = self.shelf.current.get(key)
-        if advice is None:
-            known = self.shelf.follow(key)
+        return advice if advice and self._thread else self.advice_for([key])[0]
+
+    def advice_for(self, keys: Sequence[Key]) -> list[Advice]:
+        """Like `advice`, with at most one wait for them all."""
+        held = self.shelf.current
+        if not all(map(held.__contains__, keys)):
+            known = [self.shelf.follow(key) for key in keys]
             request = self.ask("read", FIRST_READ_SECONDS, patient=False)
-            if not known:
+            if not any(known):
                 request.result()
-            return self.shelf.current.get(key, NO_ADVICE)
         if self._thread is None:
             self.start()
-        return advice
+        return [held.get(key, NO_ADVICE) for key in keys]
 
     def ask(self, errand: Errand, timeout: float, *, patient: bool = True) -> Request:
         request = Request(errand, time.monotonic() + timeout, patient)

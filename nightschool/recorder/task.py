@@ -40,7 +40,7 @@ class Task(Block):
         self._trajectory = recorder._paused.take(id, resume)
         self._lock = threading.RLock()
         self._turn: str | None = None
-        self._finished = False
+        self._finished = self._routed = False
 
     @property
     def state(self) -> list[float]:
@@ -70,6 +70,10 @@ class Task(Block):
                     "ranking", at=events.now(), task=self.id, agent=self.agent, scores=ranking["scores"]
                 )
         return names
+
+    def route(self, agents: Iterable[str]) -> str:
+        """Pick the agent for this attempt. From here on its transitions, spend and failures are that agent's."""
+        return self._recorder._router.route(self, agents)
 
     def prompt(self, name: str, default: str, *, evolve: bool = True, require_approval: bool = False) -> str:
         """The text to use for this prompt in this task: a version that has won its test, one on trial, or `default`."""
@@ -109,6 +113,7 @@ class Task(Block):
     ) -> None:
         """Say how the attempt went. An `error` with no `success` means that it failed."""
         self._finished = True
+        self._recorder._router.finished(self.id)
         if error is not None:
             success = False if success is None else success
             self._journal.failure(self.agent, self.id, self._turn, None, error)
@@ -166,7 +171,6 @@ class ToolCall(Block):
                 task._recorder._writer.append(events.transition(events.now(), *step))
             if self._failed and (task.id is not None or task._recorder.mode != "off"):
                 task._journal.failure(task.agent, task.id, task._turn, name, self._error)
-                task._recorder._errors.tool_failed(task, name, self._error)
         except Exception as refusal:
             task._journal.refuse(refusal)
 

@@ -177,7 +177,10 @@ def test_categories(message, category, infrastructure):
 
 
 @given(
-    st.lists(st.sampled_from([*"'\"`{}[]:/\\\n \ue000", "HTTP 404", "KeyError", "a", "No module named "]) | st.text(max_size=5))
+    st.lists(
+        st.sampled_from([*"'\"`{}[]:/\\\n \ue000", "HTTP 404", "KeyError", "a", "No module named "])
+        | st.text(max_size=5)
+    )
 )
 def test_any_text_has_a_storable_signature(parts):
     text = of("".join(parts)).text

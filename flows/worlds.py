@@ -1,0 +1,13 @@
+from typing import Any
+
+from prefect import Flow
+
+from nightschool.flows.report import Report
+
+FLOWS: list[Flow[..., Any]] = []
+
+
+def cycle_step(report: Report, project: str | None, agent: str | None, force: bool) -> None: ...
+
+
+def catch_up_step(report: Report, project: str | None) -> None: ...
