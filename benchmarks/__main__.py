@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import budgets, errors, prompts, recorder, world_models
+from benchmarks import budgets, errors, methods, prompts, recorder, routing, world_models, worlds
 from benchmarks.harness import throwaway_home
 
 BENCHMARKS = {
@@ -15,6 +15,9 @@ BENCHMARKS = {
     **errors.BENCHMARKS,
     **budgets.BENCHMARKS,
     **prompts.BENCHMARKS,
+    **routing.BENCHMARKS,
+    **methods.BENCHMARKS,
+    **worlds.BENCHMARKS,
 }
 
 if unknown := set(sys.argv[1:]) - set(BENCHMARKS):

@@ -2,12 +2,15 @@
 
 from prefect import flow
 
-from nightschool.flows import budgets, errors, prompts
+from nightschool.flows import budgets, errors, methods, prompts, routing, worlds
 from nightschool.flows.alerts import alerts_step
 from nightschool.flows.maintenance import prune_step, spool_step
 from nightschool.flows.parameters import AgentFilter, Force, ProjectFilter
 from nightschool.flows.report import reporting
 from nightschool.flows.world_models import refit_step
+
+# In the order in which they feed each other: prompts are enriched with mined errors and thriving methods.
+_CAPABILITIES = (worlds, errors, budgets, routing, methods, prompts)
 
 
 @flow(name="cycle")
@@ -16,20 +19,18 @@ def cycle(project: ProjectFilter = None, agent: AgentFilter = None, force: Force
     with reporting() as report:
         spool_step(report)
         refit_step(report, project, agent, force)
-        errors.cycle_step(report, project, agent, force)
-        budgets.cycle_step(report, project, agent, force)
-        prompts.cycle_step(report, project, agent, force)
+        for capability in _CAPABILITIES:
+            capability.cycle_step(report, project, agent, force)
         prune_step(report)
         alerts_step(report)
 
 
 @flow(name="catch-up")
 def catch_up(project: ProjectFilter = None) -> None:
-    """Between cycles: refits that are due, error mining, rollups, checks for harm and alerts. It promotes nothing."""
+    """Between cycles: due refits, error mining, rollups, routing, checks for harm and alerts. It promotes nothing."""
     with reporting() as report:
         spool_step(report)
         refit_step(report, project, None, force=False)
-        errors.catch_up_step(report, project)
-        budgets.catch_up_step(report, project)
-        prompts.catch_up_step(report, project)
+        for capability in _CAPABILITIES:
+            capability.catch_up_step(report, project)
         alerts_step(report)

@@ -38,6 +38,7 @@ class LedgerEntry(Table, table=True):
     __tablename__ = "ledger"
     __table_args__ = (
         UniqueConstraint("call", "revision", name="entry_once"),
+        Index("ledger_by_task", "project", "task"),
         Index("replaced_once", "replaces", unique=True, postgresql_where=sql("replaces IS NOT NULL")),
     )
     id: int = serial()

@@ -17,6 +17,7 @@ from nightschool.formats.state import checked_goal
 from nightschool.formats.world_models import Stage
 from nightschool.models.budget_settings import BudgetSettings, check_zone
 from nightschool.models.prompt_settings import EvolutionSettings
+from nightschool.models.routing_settings import KellySettings, RoutingSettings
 from nightschool.models.sections import Section, TimeZone
 from nightschool.models.store import Store, lock
 
@@ -50,6 +51,8 @@ class Schedules(Section):
     mine_errors: Cron = ""
     rollup_budgets: Cron = ""
     evaluate_prompts: Cron = ""
+    update_routing: Cron = ""
+    promote_patterns: Cron = ""
     maintain: Cron = ""
 
     def cron(self, flow: str) -> str:
@@ -84,6 +87,8 @@ class Settings(Section):
     world_model: WorldModelSettings = WorldModelSettings()
     budget: BudgetSettings = BudgetSettings()
     evolution: EvolutionSettings = EvolutionSettings()
+    routing: RoutingSettings = RoutingSettings()
+    kelly: KellySettings = KellySettings()
 
     def flattened(self) -> dict[str, Any]:
         return dict(_leaves(self.model_dump(mode="json")))

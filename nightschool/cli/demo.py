@@ -12,7 +12,7 @@ from pathlib import Path
 import click
 
 from nightschool import Recorder
-from nightschool.cli.demos import budgets, errors, prompts
+from nightschool.cli.demos import budgets, errors, methods, prompts, routing
 from nightschool.cli.run import run_and_print
 from nightschool.cli.world_models import describe, echo_details
 from nightschool.deployments import store
@@ -21,6 +21,7 @@ from nightschool.home import Home
 
 _AGENT = "order-finder"
 _ORDERS = 400
+_SCENES = (errors, budgets, prompts, routing, methods)
 
 Tools = dict[str, Callable[[int], object]]
 
@@ -45,7 +46,7 @@ def _show(home: Home, rec: Recorder, tools: Tools) -> None:
     chance = random.Random(1)
     click.echo(f"A simulation. By day, an agent looks up {_ORDERS} orders, trying three tools in random order.")
     calls = sum(_look_up(rec, tools, order, chance.sample(list(tools), len(tools))) for order in range(_ORDERS))
-    for scene in (errors, budgets, prompts):
+    for scene in _SCENES:
         scene.by_day(home)
     rec.flush(30)
     click.echo(f"It recorded {calls} tool calls. By night, the cycle runs on a temporary Prefect server.\n")
@@ -60,7 +61,7 @@ def _show(home: Home, rec: Recorder, tools: Tools) -> None:
     click.echo(f"\nAdvice at the start of a task, best first: {scores}")
     advised = sum(_look_up(rec, tools, order, ranking["order"]) for order in range(_ORDERS, 2 * _ORDERS))
     click.echo(f"Following it on {_ORDERS} new orders took {advised} tool calls, against {calls} before.")
-    for scene in (errors, budgets, prompts):
+    for scene in _SCENES:
         scene.by_morning(home)
 
 

@@ -17,6 +17,9 @@ _MODULES = {
     "errors": "errors",
     "budget": "budgets",
     "prompts": "prompts",
+    "routing": "routing",
+    "methods": "methods",
+    "world": "worlds",
     "config": "settings",
 }
 

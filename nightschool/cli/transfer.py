@@ -18,7 +18,7 @@ from nightschool.deployments.store import opened
 from nightschool.exceptions import NightschoolError
 from nightschool.formats.text import printable
 from nightschool.home import Home
-from nightschool.models import budgets, errors, events
+from nightschool.models import budgets, errors, events, worlds
 
 ERROR_PATTERN = r"^\s*Error"
 
@@ -26,6 +26,7 @@ _EXPORTS: dict[str, Callable[..., Generator[dict[str, Any]]]] = {
     **{what: partial(events.export, what=what) for what in events.EXPORTS},
     "failures": errors.export,
     "spend": budgets.export,
+    "verdicts": worlds.export,
 }
 _COMPLAINTS_SHOWN = 100
 _PROGRESS_SECONDS = 2.0

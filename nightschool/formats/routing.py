@@ -4,6 +4,7 @@ Recorders, reports and off-policy estimates all call `probabilities`, so they ca
 """
 
 from collections.abc import Sequence
+from hashlib import blake2b
 from itertools import pairwise
 from math import erf, prod, sqrt
 from typing import Literal, NamedTuple, TypedDict
@@ -57,6 +58,26 @@ def probabilities(policy: Policy | None, task_type: str | None, agents: Sequence
     if policy["method"] == "kelly":
         return bounded(_kelly_weights(figures), *feasible_bounds(policy["floor"], policy["cap"], len(agents)))
     return [(1 - EXPLORATION) * chance + EXPLORATION / len(agents) for chance in _chances_of_being_best(figures)]
+
+
+def draw(project: str, task: str, attempt: int) -> float:
+    """A number in 0..1 that looks random, but on which every process agrees."""
+    return int.from_bytes(blake2b(f"{project}\x1f{task}\x1f{attempt}".encode(), digest_size=6).digest()) / (1 << 48)
+
+
+def task_digest(task: str) -> str:
+    return blake2b(task.encode(), digest_size=8).hexdigest()
+
+
+def note_on_bounds(policy: Policy, agents: int) -> str | None:
+    """Says so if Kelly's floor and cap cannot hold for this many agents."""
+    floor, cap = feasible_bounds(policy["floor"], policy["cap"], agents)
+    if (floor, cap) == (policy["floor"], policy["cap"]):
+        return None
+    return (
+        f"With {agents} agents, a floor of {policy['floor']:g} and a cap of {policy['cap']:g} cannot both hold; "
+        f"using {floor:.3g} and {cap:.3g}, which splits the tasks evenly."
+    )
 
 
 def _chances_of_being_best(normals: list[list[float]]) -> list[float]:

@@ -19,6 +19,7 @@ from nightschool.recorder.errors import Errors
 from nightschool.recorder.journal import Journal
 from nightschool.recorder.link import EXIT_SECONDS, Request, link_to
 from nightschool.recorder.prompts import Prompts
+from nightschool.recorder.routing import Router
 from nightschool.recorder.task import Paused, Task, current_task
 from nightschool.recorder.world_models import Ranking, Scorer
 
@@ -56,6 +57,7 @@ class Recorder:
         self._journal = Journal(self._writer, scrub, self._errors.memory)
         self._paused = Paused()
         self._prompts = Prompts(self)
+        self._router = Router(self)
         self._scorers: dict[str, tuple[Key, object, Scorer]] = {}
         with contained():
             if self.mode != "off" and self._link.has_leftovers():
@@ -202,6 +204,7 @@ class Recorder:
         if self.mode != "off":
             self._link.shelf.follow(Key(self.project, world_models.KIND, self.name))
             self._errors.follow()
+            self._router.follow()
         self._prompts.follow()
         return self._link.ask("read", timeout)
 

@@ -133,5 +133,6 @@ BEGIN
     END LOOP;
 END $$;
 
-CREATE OR REPLACE VIEW nightschool.task_costs AS
-SELECT NULL::text AS project, NULL::text AS task, NULL::numeric AS usd WHERE false;
+CREATE INDEX ledger_by_task ON nightschool.ledger (project, task);
+CREATE VIEW nightschool.task_costs AS
+SELECT project, task, sum(usd) AS usd FROM nightschool.spend GROUP BY project, task;
