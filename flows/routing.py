@@ -1,13 +1,76 @@
-from typing import Any
+"""The flow that updates routing, and the forms with which an operator overrides it."""
 
-from prefect import Flow
+from typing import Annotated, Any
 
-from nightschool.flows.report import Report
+from prefect import Flow, flow
+from pydantic import Field
 
-FLOWS: list[Flow[..., Any]] = []
+from nightschool.exceptions import StoreUnavailable
+from nightschool.flows.parameters import Agent, By, Force, Project, ProjectFilter, Reason
+from nightschool.flows.report import Report, literal, reporting
+from nightschool.flows.routing_chart import success_against_cost
+from nightschool.models.advice import Decision
+from nightschool.tasks import routing
+from nightschool.tasks.routing_overview import HEADINGS, cells, remarks
+
+TaskType = Annotated[str | None, Field(description="Only this task type. Leave empty for all.")]
 
 
-def cycle_step(report: Report, project: str | None, agent: str | None, force: bool) -> None: ...
+@flow(name="update-routing")
+def update_routing(project: ProjectFilter = None, force: Force = False) -> None:
+    """Learn from attempts' outcomes and costs which agent should get each type of task."""
+    with reporting() as report:
+        cycle_step(report, project, None, force)
 
 
-def catch_up_step(report: Report, project: str | None) -> None: ...
+@flow(name="pin-routing")
+def pin_routing(agent: Agent, by: By, reason: Reason, task_type: TaskType = None, project: Project = "default") -> None:
+    """Send tasks to one agent until `release-routing` is run."""
+    with reporting() as report, report.step("Pin"):
+        routing.pin_agent(project, agent, task_type or None, Decision(by, reason, report.run))
+        which = literal(task_type) if task_type else "every task type"
+        report.say(f"{literal(by)} pinned {which} to {literal(agent)}, because {literal(reason)}.")
+
+
+@flow(name="rollback-routing")
+def rollback_routing(by: By, reason: Reason, project: Project = "default") -> None:
+    """Serve the previous routing policy until `release-routing` is run."""
+    with reporting() as report, report.step("Rollback"):
+        moved = routing.roll_back_policy(project, Decision(by, reason, report.run))
+        report.say(f"{literal(by)} rolled routing back {moved}, because {literal(reason)}.")
+
+
+@flow(name="release-routing")
+def release_routing(by: By, reason: Reason, project: Project = "default") -> None:
+    """Remove routing's pins, and end a rollback's hold."""
+    with reporting() as report, report.step("Release"):
+        ended = routing.release_policy(project, Decision(by, reason, report.run))
+        report.say(f"{literal(by)} released routing, because {literal(reason)}: {ended}.")
+
+
+FLOWS: list[Flow[..., Any]] = [update_routing, pin_routing, rollback_routing, release_routing]
+
+
+def cycle_step(report: Report, project: str | None, agent: str | None, force: bool) -> None:
+    """A policy compares all of a project's agents, so `agent` narrows nothing."""
+    with report.step("Routing"):
+        updated = 0
+        for name in routing.find_projects(project or None):
+            try:
+                view = routing.update_policy(name, force, report.run)
+            except StoreUnavailable:
+                raise
+            except Exception as error:
+                report.fail(f"routing in project {name!r}: {type(error).__name__}: {error}")
+                continue
+            if view:
+                updated += 1
+                report.say(" ".join(remarks(view, literal)))
+            if view and view.lines:
+                report.table([heading[0].upper() + heading[1:] for heading in HEADINGS], cells(view, literal))
+                report.say(success_against_cost(view.agents))
+        report.say(f"Policies updated from new attempts or settings: {updated:,}.")
+
+
+def catch_up_step(report: Report, project: str | None) -> None:
+    cycle_step(report, project, None, force=False)

@@ -70,7 +70,7 @@ class Turn(Table, table=True):
     """One `with rec.task(...)` block. The `attempts` view groups turns into attempts."""
 
     __tablename__ = "turns"
-    __table_args__ = (Index("turns_by_task", "project", "task", "at"),)
+    __table_args__ = (Index("turns_by_task", "project", "task", "at"), Index("turns_by_time", "project", "at"))
     project: str = text(key=True)
     id: UUID = Field(primary_key=True)
     task: str = text()

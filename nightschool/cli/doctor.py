@@ -12,9 +12,15 @@ from nightschool.home import Home
 
 
 @click.command("doctor")
+@click.argument("topic", required=False, type=click.Choice(["routing"]))
 @options.as_json
-def doctor_command(as_json: bool) -> None:
+def doctor_command(topic: str | None, as_json: bool) -> None:
     """Check the store, the schedules, the last cycle and the spool. Exits with 1 on a problem."""
+    if topic:
+        from nightschool.cli.routing import show
+
+        click.get_current_context().invoke(show, as_json=as_json)
+        return
     findings = examine(Home.from_environment())
     if as_json:
         echo_json([asdict(finding) for finding in findings])

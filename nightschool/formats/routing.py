@@ -1,9 +1,9 @@
 """Published routing advice, and the probabilities that it gives any set of agents.
 
-Recorders, reports and off-policy estimates all call `probabilities`, so they cannot disagree.
+Recorders, reports and off-policy estimates all use these functions, so they cannot disagree.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from hashlib import blake2b
 from itertools import pairwise
 from math import erf, prod, sqrt
@@ -50,14 +50,38 @@ class Policy(TypedDict):
     tables: dict[str, Table]
 
 
+def odds(
+    policy: Policy | None, task_type: str | None, agents: Iterable[str], pins: Mapping[str, str], paused: Iterable[str]
+) -> dict[str, float]:
+    """Each eligible agent's probability. They are sorted, so that processes agree however their lists are ordered."""
+    offered = set(agents)
+    names = sorted(offered.difference(paused) or offered)
+    for kind in (task_type or ANY_TYPE, ANY_TYPE):
+        if pins.get(kind) in names:
+            return {name: float(name == pins[kind]) for name in names}
+    return dict(zip(names, probabilities(policy, task_type, names), strict=True))
+
+
 def probabilities(policy: Policy | None, task_type: str | None, agents: Sequence[str]) -> list[float]:
     if policy is None or policy["format"] != FORMAT:
         return [1 / len(agents)] * len(agents)
-    table = policy["tables"].get(task_type or ANY_TYPE) or policy["tables"][ANY_TYPE]
-    figures = [table["agents"].get(agent, table["newcomer"]) for agent in agents]
+    figures = [_figures(policy, task_type, agent) for agent in agents]
     if policy["method"] == "kelly":
         return bounded(_kelly_weights(figures), *feasible_bounds(policy["floor"], policy["cap"], len(agents)))
     return [(1 - EXPLORATION) * chance + EXPLORATION / len(agents) for chance in _chances_of_being_best(figures)]
+
+
+def kelly_fraction(policy: Policy, task_type: str, agent: str) -> float | None:
+    """The fraction, shrunk by the confidence in it."""
+    if policy["method"] != "kelly":
+        return None
+    fraction, _, confidence = _figures(policy, task_type, agent)
+    return fraction * confidence
+
+
+def _figures(policy: Policy, task_type: str | None, agent: str) -> list[float]:
+    table = policy["tables"].get(task_type or ANY_TYPE) or policy["tables"][ANY_TYPE]
+    return table["agents"].get(agent, table["newcomer"])
 
 
 def draw(project: str, task: str, attempt: int) -> float:

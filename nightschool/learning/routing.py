@@ -15,7 +15,7 @@ HALF_LIFE = 5_000  # attempts of the project
 _NOISE = 0.25
 _AGENT_SPREAD = _TYPE_SPREAD = 0.15
 _SPECIALISM = np.array([0.01, 0.02, 0.04, 0.08, 0.16, 0.32])
-_SPECIALISM_PRIOR = -0.7 * np.arange(len(_SPECIALISM))
+_SPECIALISM_PRIOR = np.ones(len(_SPECIALISM))
 _OPTIMISM, _TEMPER = 1.0, 0.3
 _CHANGE_Z, _CHANGE_RUN = 4.0, 15
 _COST_POOLING = 20
@@ -60,6 +60,7 @@ class Beliefs:
     history: History
     trials: Floats
     wins: Floats
+    spent: Floats
     success: Floats
     spread: Floats
     cost: Floats
@@ -69,23 +70,26 @@ class Beliefs:
 def learn(history: History) -> Beliefs:
     """Fit `success = agent + type + specialism[type, agent]` as a Gaussian hierarchical model.
 
-    How far agents specialise is chosen by marginal likelihood. While they seem not to, every type's evidence counts for
+    Degrees of specialism are averaged by their marginal likelihood. While they seem not to, every type's evidence counts for
     all; once they do, each type goes by its own.
     """
     stale = _before_changes(history)
     weights = np.exp2(np.arange(1 - len(stale), 1) / HALF_LIFE) * ~stale
     trials, wins, spent = (np.pad(history.totals(weights * x), (0, 1)) for x in (1, history.success, history.cost))
-    fits = [_posterior(trials, wins, specialism) for specialism in _SPECIALISM]
-    _, success, spread = fits[np.argmax([fit[0] for fit in fits] + _SPECIALISM_PRIOR)]
+    fits = (_posterior(trials, wins, specialism) for specialism in _SPECIALISM)
+    evidence, means, variances = map(np.array, zip(*fits, strict=True))
+    credence = np.exp(evidence - evidence.max()) * _SPECIALISM_PRIOR
+    success = np.average(means, axis=0, weights=credence)
+    spread = np.sqrt(np.average(variances + (means - success) ** 2, axis=0, weights=credence))
     # The extra trial draws an untried agent's cost toward nothing, so that it gets tried.
     usual_cost = spent.sum(axis=0) / (trials.sum(axis=0) + 1)
     cost = (spent + _COST_POOLING * usual_cost) / (trials + _COST_POOLING)
     changed = [history.agent_names[agent] for agent in np.unique(history.agents[stale]).tolist()]
-    return Beliefs(history, trials, wins, success, spread, cost, changed)
+    return Beliefs(history, trials, wins, spent, success, spread, cost, changed)
 
 
 def _posterior(trials: Floats, wins: Floats, specialism: float) -> tuple[float, Floats, Floats]:
-    """The log marginal likelihood, and each cell's mean and its spread against other agents on the same type."""
+    """The log marginal likelihood, and each cell's mean and its variance against other agents on the same type."""
     overall = (wins.sum() + 1) / (trials.sum() + 2)
     excess = wins / np.maximum(trials, 1e-9) - overall
     precision = trials / (_NOISE + trials * specialism**2)
@@ -103,7 +107,7 @@ def _posterior(trials: Floats, wins: Floats, specialism: float) -> tuple[float, 
     variance = (1 - own) ** 2 * pooled_variance + (1 - own) * specialism**2
     volume = np.log(by_type).sum() + np.linalg.slogdet(information)[1] - np.log1p(-own).sum()
     evidence = -0.5 * (volume + (pull * (excess - pooled)).sum())
-    return float(evidence), overall + pooled + own * (excess - pooled), np.sqrt(variance)
+    return float(evidence), overall + pooled + own * (excess - pooled), variance
 
 
 def _before_changes(history: History) -> Flags:
@@ -157,7 +161,7 @@ class KellyRules:
 def kelly(beliefs: Beliefs, rules: KellyRules) -> Policy:
     """Kelly fractions `p - (1 - p) / b` from a Beta posterior for each agent and type.
 
-    Confidence is `n / (n + 100 / kappa)`. At the default of 10 that is the usual `n / (n + kappa)`, but it rises with kappa.
+    Confidence is `n / (n + 100 / kappa)`. It equals the usual `n / (n + kappa)` at 10, but rises with kappa.
     """
     known = beliefs.history.agent_names
     names = [*known, *sorted((rules.payoffs.keys() | rules.quality.keys()) - set(known))]

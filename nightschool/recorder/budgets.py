@@ -173,6 +173,8 @@ class _Call:
             for event in sent:
                 recent.adds_spend.pop(event, None)
         if refusal := answer.get("refusal"):
+            if refusal["paused"] and refusal["level"] == "agent":
+                link.ask("read", 0)  # So that routing here stops picking this agent, without waiting for the next poll.
             raise _exceeded(refusal, project, self._reserved or Decimal(0))
 
     def settle(self, usd: Decimal | None, details: dict[str, Any]) -> None:

@@ -7,7 +7,8 @@ from json.encoder import encode_basestring_ascii
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nightschool.formats import events, routing
-from nightschool.formats.routing import ANY_TYPE, MAX_AGENTS
+from nightschool.formats.advice import NO_ADVICE
+from nightschool.formats.routing import MAX_AGENTS
 from nightschool.formats.text import identifier
 from nightschool.recorder.containment import swallow, warn_once
 
@@ -33,8 +34,8 @@ class Router:
         self._keys = routing.keys(recorder.project)
         self._sources: tuple[Any, ...] = ()
         self._odds: dict[tuple[str | None, tuple[str, ...]], _Odds] = {}
-        # For each recent task: how many attempts were routed here, and the agent of the last.
-        self._routed: dict[str, tuple[int, str]] = {}
+        # For each recent task: how many attempts were routed here, and the agent of the last while it is open.
+        self._routed: dict[str, tuple[int, str | None]] = {}
 
     def follow(self) -> None:
         for key in self._keys:
@@ -51,17 +52,17 @@ class Router:
             return given[0]
 
     def _choose(self, task: "Task", id: str, given: tuple[str, ...]) -> str:
-        policy, pins, open_routes, paused = self._recorder._link.advice_for(self._keys)
+        policy, pins, _, paused = self._recorder._link.advice_for(self._keys)
         if (sources := (policy.tag, pins.tag, paused.tag)) != self._sources or len(self._odds) > _REMEMBERED:
             self._sources, self._odds = sources, {}
         odds = self._odds.get((task.task_type, given))
         if odds is None:
             odds = self._odds[task.task_type, given] = _odds(task.task_type, given, policy.body, pins.body, paused.body)
 
-        attempts, kept = self._routed.get(id, (0, None))
-        if task._resume and kept is None and open_routes.body:
-            kept = open_routes.body["agents"].get(routing.task_digest(id))
-        if (task._routed or task._resume) and kept in odds.names:
+        if task._routed and task.agent in odds.names:
+            return odds.given[odds.names.index(task.agent)]
+        attempts = self._routed.get(id, (0, None))[0]
+        if task._resume and (kept := self.open_route(id)) is not None and kept in odds.names:
             pick = odds.names.index(kept)
             odds_logged = b'route {"candidates":null'  # Nothing was drawn.
         else:
@@ -69,27 +70,32 @@ class Router:
             odds_logged, attempts = odds.event, attempts + 1
         task.agent, task._routed = odds.names[pick], True
         if len(self._routed) >= _REMEMBERED:
-            self._routed = dict(list(self._routed.items())[_REMEMBERED // 4 :])
+            self._routed = dict(list(self._routed.copy().items())[_REMEMBERED // 4 :])
         self._routed[id] = attempts, task.agent
         if task._turn:
             choice = f',"agent":{encode_basestring_ascii(task.agent)},"turn":"{task._turn}"}}'
             self._recorder._writer.append(odds_logged + choice.encode())
         return odds.given[pick]
 
+    def open_route(self, task: str) -> str | None:
+        """The agent of the task's unfinished attempt, as far as this process knows without waiting."""
+        if task in self._routed:
+            return self._routed[task][1]
+        published = self._recorder._link.shelf.current.get(self._keys.open_routes, NO_ADVICE).body
+        return published["agents"].get(routing.task_digest(task)) if published else None
+
     def finished(self, task: str | None) -> None:
         """A finished attempt cannot be resumed, so the task's next turn is routed afresh."""
         if task is not None and (last := self._routed.get(task)):
-            self._routed[task] = last[0], ""
+            self._routed[task] = last[0], None
 
 
 def _odds(task_type: str | None, given: tuple[str, ...], policy: Any, pins: Any, paused: Any) -> _Odds:
     by_name = {identifier(agent): agent for agent in given}
-    # Sorted, so that processes agree however their lists are ordered.
-    names = sorted(by_name.keys() - set(paused["agents"] if paused else ())) or sorted(by_name)
-    pinned = pins["agents"] if pins else {}
-    pin = next((pinned[kind] for kind in (task_type, ANY_TYPE) if pinned.get(kind) in names), None)
-    chances = [float(name == pin) for name in names] if pin else routing.probabilities(policy, task_type, names)
-    if policy and not pin and (note := routing.note_on_bounds(policy, len(names))):
+    pinned, resting = pins["agents"] if pins else {}, paused["agents"] if paused else ()
+    odds = routing.odds(policy, task_type, by_name, pinned, resting)
+    names, chances = list(odds), list(odds.values())
+    if policy and len(names) > 1 and (note := routing.note_on_bounds(policy, len(names))):
         warn_once(note)
     event = events.event("route", candidates=names, probabilities=[float(f"{chance:.5g}") for chance in chances])
     return _Odds([by_name[name] for name in names], names, list(accumulate(chances))[:-1], event[:-1])

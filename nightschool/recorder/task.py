@@ -35,8 +35,11 @@ class Task(Block):
         resume: bool = False,
     ) -> None:
         self.id, self.agent = id, agent
-        self._recorder, self._journal = recorder, recorder._journal
-        self.task_type, self.approach, self._resume = task_type, approach, resume
+        if resume and id is not None and agent == recorder.name:
+            self.agent = recorder._router.open_route(id) or agent
+        self._recorder: Recorder = recorder
+        self.task_type: str | None = task_type
+        self._journal, self.approach, self._resume = recorder._journal, approach, resume
         self._trajectory = recorder._paused.take(id, resume)
         self._lock = threading.RLock()
         self._turn: str | None = None

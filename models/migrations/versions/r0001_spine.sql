@@ -273,10 +273,14 @@ RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     kind text;
 BEGIN
-    FOR kind IN SELECT jsonb_object_keys(events) LOOP
+    FOR kind IN SELECT jsonb_object_keys(events - 'spend') LOOP
         EXECUTE format('SELECT nightschool.%I($1, $2)', 'ingest_' || kind) USING project, events -> kind;
     END LOOP;
     PERFORM nightschool.ingest_transitions(project, columns, states);
+    -- Last, because every reservation waits from here until the commit.
+    IF events ? 'spend' THEN
+        PERFORM nightschool.ingest_spend(project, events -> 'spend');
+    END IF;
 END $$;
 
 -- Takes the part of a spool segment from start to stop if the segment's mark is at start, and returns the mark.

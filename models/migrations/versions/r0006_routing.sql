@@ -1,1 +1,54 @@
-SELECT 1;
+-- The odds are null when a turn only kept the route of the attempt that it resumed.
+CREATE TABLE nightschool.routes (
+    project text NOT NULL,
+    turn uuid NOT NULL,
+    agent text NOT NULL,
+    candidates text[],
+    probabilities double precision[] CHECK (cardinality(probabilities) = cardinality(candidates)),
+    PRIMARY KEY (project, turn)
+);
+CREATE INDEX turns_by_time ON nightschool.turns (project, at);
+
+-- If a turn is routed again, among other agents, the last route stands.
+CREATE FUNCTION nightschool.ingest_route(project text, events jsonb) RETURNS void LANGUAGE sql AS $$
+    INSERT INTO nightschool.routes (project, turn, agent, candidates, probabilities)
+    SELECT DISTINCT ON (turn) $1, turn, agent, candidates, probabilities
+    FROM ROWS FROM (jsonb_to_recordset($2) AS (turn uuid, agent text, candidates text[], probabilities float8[]))
+        WITH ORDINALITY
+    ORDER BY turn, ordinality DESC
+    ON CONFLICT (project, turn) DO UPDATE
+    SET (agent, candidates, probabilities) = (excluded.agent, excluded.candidates, excluded.probabilities)
+$$;
+
+-- A routed turn belongs to the agent that it was routed to.
+CREATE OR REPLACE VIEW nightschool.numbered_turns AS
+SELECT project, id, task,
+       coalesce((SELECT agent FROM nightschool.routes r WHERE (r.project, r.turn) = (t.project, t.id)), agent) AS agent,
+       task_type, approach, at,
+       count(*) FILTER (WHERE NOT resume OR follows_end) OVER (PARTITION BY project, task ORDER BY at, id) AS attempt
+FROM (
+    SELECT t.*, lag(EXISTS (SELECT FROM nightschool.outcomes o WHERE (o.project, o.task, o.turn) = (t.project, t.task, t.id)),
+                    1, true) OVER (PARTITION BY project, task ORDER BY at, id) AS follows_end
+    FROM nightschool.turns t
+) t;
+
+CREATE VIEW nightschool.paused_agents AS
+SELECT project COLLATE "default" AS project, array_agg(name ORDER BY name) AS agents
+FROM nightschool.budget_counters, nightschool.budget_rules
+WHERE paused_at IS NOT NULL AND level = 'agent' AND period = to_char(nightschool.budget_day(rules, now()), 'YYYY-MM-DD')
+GROUP BY 1;
+
+-- Pauses are read live, like advice that no flow has to publish, so that routing avoids an agent within seconds.
+CREATE OR REPLACE FUNCTION nightschool.read_advice(held jsonb)
+RETURNS TABLE (project text, kind text, name text, tag text, version integer, body json) LANGUAGE sql STABLE AS $$
+    WITH h AS (SELECT * FROM jsonb_to_recordset($1) AS h (project text, kind text, name text, tag text))
+    SELECT h.project, h.kind, h.name, a.tag::text, a.version, a.body
+    FROM h LEFT JOIN nightschool.serving s USING (project, kind, name)
+    LEFT JOIN nightschool.advice a USING (project, kind, name, version)
+    WHERE h.kind <> 'paused_agents' AND a.tag::text IS DISTINCT FROM h.tag
+    UNION ALL
+    SELECT h.project, h.kind, h.name, p.agents::text COLLATE "default", NULL,
+           json_build_object('agents', coalesce(p.agents, '{}'))
+    FROM h LEFT JOIN nightschool.paused_agents p USING (project)
+    WHERE h.kind = 'paused_agents' AND p.agents::text COLLATE "default" IS DISTINCT FROM h.tag
+$$;

@@ -1,0 +1,161 @@
+"""Queries about routed attempts, and an operator's pins."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from psycopg.rows import class_row
+
+from nightschool.exceptions import NightschoolError
+from nightschool.formats import routing
+from nightschool.models import advice
+from nightschool.models.advice import Decision
+from nightschool.models.store import Store
+
+WINDOW = 50_000  # turns
+
+
+class Attempt(NamedTuple):
+    task: str
+    number: int
+    agent: str
+    task_type: str
+    success: bool | None
+    cost: float
+    is_open: bool
+    candidates: list[str] | None
+    probabilities: list[float] | None
+
+
+def projects(store: Store, only: str | None) -> list[str]:
+    """The projects that have attempts. This steps along the index, one row for each project."""
+    rows = store.execute(
+        """WITH RECURSIVE found (project) AS (
+               SELECT min(project) FROM nightschool.turns
+               UNION ALL
+               SELECT (SELECT min(project) FROM nightschool.turns WHERE project > found.project)
+               FROM found WHERE project IS NOT NULL
+           )
+           SELECT project FROM found WHERE project = coalesce(%s, project)""",
+        (only,),
+    )
+    return [row.project for row in rows]
+
+
+def activity(store: Store, project: str) -> list[int] | None:
+    """Counts that move whenever there is something new to learn. None if the project has no choice of agents."""
+    row = store.execute(
+        """SELECT (SELECT count(*) FROM nightschool.routes WHERE project = %(project)s) AS routes,
+                  (SELECT count(*) FROM nightschool.turns WHERE project = %(project)s) AS turns,
+                  (SELECT count(*) FROM nightschool.outcomes WHERE project = %(project)s) AS outcomes,
+                  (SELECT count(*) FROM nightschool.ledger WHERE project = %(project)s) AS entries,
+                  (SELECT min(agent) <> max(agent) FROM (
+                       SELECT agent FROM nightschool.turns WHERE project = %(project)s ORDER BY at DESC LIMIT %(window)s
+                   ) newest) AS several_agents""",
+        {"project": project, "window": WINDOW},
+    ).fetchall()[0]
+    return list(row[:4]) if row.routes or row.several_agents else None
+
+
+def recent_attempts(store: Store, project: str) -> list[Attempt]:
+    """The attempts at the tasks of the newest turns, oldest first, each with its spend and its first drawn route."""
+    newest = "SELECT task FROM nightschool.turns WHERE project = %s ORDER BY at DESC LIMIT %s"
+    tasks = list({row.task for row in store.execute(newest, (project, WINDOW))})
+    query = """
+        WITH spans AS (
+            SELECT *, CASE attempt WHEN 1 THEN '-infinity' ELSE started_at END AS since,
+                   lead(started_at, 1, 'infinity') OVER (PARTITION BY task ORDER BY attempt) AS until
+            FROM nightschool.attempts WHERE project = %(project)s AND task = ANY(%(tasks)s::text[])
+              AND agent IS NOT NULL
+        )
+        SELECT a.task, a.attempt AS number, a.agent, coalesce(a.task_type, '') AS task_type, a.success,
+               (SELECT coalesce(sum(usd), 0)::float8 FROM nightschool.spend s
+                WHERE s.project = %(project)s AND s.task = a.task AND s.at >= since AND s.at < until) AS cost,
+               a.outcome_at IS NULL AND until = 'infinity' AS is_open, r.candidates, r.probabilities
+        FROM spans a LEFT JOIN LATERAL (
+            SELECT r.candidates, r.probabilities
+            FROM nightschool.turns t JOIN nightschool.routes r ON (r.project, r.turn) = (t.project, t.id)
+            WHERE t.project = %(project)s AND t.task = a.task AND t.at >= since AND t.at < until
+              AND r.agent = a.agent AND r.candidates IS NOT NULL
+            ORDER BY t.at LIMIT 1
+        ) r ON true
+        ORDER BY a.started_at, a.task"""
+    with store.transaction(), store.cursor(row_factory=class_row(Attempt), binary=True) as cursor:
+        # With no statistics yet, the planner would scan the ledger or the routes once for each attempt.
+        store.execute("SET LOCAL enable_seqscan = off; SET LOCAL jit = off")
+        return cursor.execute(query, {"project": project, "tasks": tasks}).fetchall()
+
+
+def served_evidence(store: Store, project: str) -> tuple[int | None, bool, dict[str, Any] | None]:
+    """The served policy's version, whether a rollback holds it, and its evidence."""
+    row = store.execute(
+        """SELECT version, held, evidence FROM nightschool.serving
+           LEFT JOIN nightschool.advice USING (project, kind, name, version)
+           WHERE (project, kind, name) = (%s, %s, %s)""",
+        routing.keys(project).policy,
+    ).fetchone()
+    return (row.version, row.held, row.evidence) if row else (None, False, None)
+
+
+def newest_basis(store: Store, project: str) -> object:
+    """The activity and the settings from which the newest policy was made."""
+    row = store.execute(
+        """SELECT evidence -> 'basis' AS basis FROM nightschool.advice
+           WHERE (project, kind, name) = (%s, %s, %s) ORDER BY version DESC LIMIT 1""",
+        routing.keys(project).policy,
+    ).fetchone()
+    return row.basis if row else None
+
+
+def paused_agents(store: Store, project: str) -> list[str]:
+    row = store.execute("SELECT agents FROM nightschool.paused_agents WHERE project = %s", (project,)).fetchone()
+    return list(row.agents) if row else []
+
+
+def pins(store: Store, project: str) -> dict[str, str]:
+    """The pinned agent of each task type."""
+    served = advice.served(store, routing.keys(project).pins).body
+    return dict(served["agents"]) if served else {}
+
+
+def pin(store: Store, project: str, agent: str, task_type: str | None, decision: Decision) -> None:
+    """Send every task of a type, or of all types, to this agent whenever it is a candidate and is not paused."""
+    key = routing.keys(project).pins
+    with store.transaction():
+        advice.lock_key(store, key)
+        if advice.published_by(store, key, decision.run):
+            return
+        known = """
+            SELECT EXISTS (SELECT FROM nightschool.routes WHERE project = %(project)s AND %(agent)s = ANY(candidates))
+                OR EXISTS (SELECT FROM nightschool.turns WHERE project = %(project)s AND agent = %(agent)s)"""
+        if not store.execute(known, {"project": project, "agent": agent}).fetchall()[0][0]:
+            raise NightschoolError(f"project {project!r} has never offered or used an agent {agent!r}; check the name")
+        _publish_pins(store, project, pins(store, project) | {task_type or routing.ANY_TYPE: agent}, decision)
+        advice.audit(store, key, "pin", decision, {"agent": agent, "task_type": task_type})
+
+
+def release(store: Store, project: str, decision: Decision) -> str:
+    """End the pins and a rollback's hold, and say which there were."""
+    keys, ended = routing.keys(project), []
+    with store.transaction():
+        advice.lock_key(store, keys.policy)
+        advice.lock_key(store, keys.pins)
+        if store.execute("SELECT FROM nightschool.audit WHERE run = %s", (decision.run,)).rowcount:
+            return "released already"
+        held = served_evidence(store, project)[1]
+        if pinned := pins(store, project):
+            _publish_pins(store, project, {}, decision)
+            # A run has one audit entry of its own, which goes to the hold if there is one.
+            advice.audit(store, keys.pins, "release", replace(decision, run=None) if held else decision, pinned)
+            ended.append("the pins are removed")
+        if held:
+            ended.append(f"the policy moved {advice.release(store, keys.policy, decision)}")
+    if not ended:
+        raise NightschoolError(
+            f"routing in project {project!r} is neither pinned nor held; there is nothing to release"
+        )
+    return ", and ".join(ended)
+
+
+def _publish_pins(store: Store, project: str, agents: dict[str, str], decision: Decision) -> None:
+    body = {"format": routing.FORMAT, "agents": agents}
+    advice.publish(store, routing.keys(project).pins, body, {}, decision.run)

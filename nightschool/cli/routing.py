@@ -1,0 +1,100 @@
+"""`nightschool routing`."""
+
+import math
+from dataclasses import asdict
+
+import click
+
+from nightschool.cli import options
+from nightschool.cli.output import echo_json, echo_table
+from nightschool.cli.world_models import by_option, reason_option
+from nightschool.deployments.store import opened
+from nightschool.formats.routing import keys
+from nightschool.formats.text import printable
+from nightschool.home import Home
+from nightschool.models import advice, routing
+from nightschool.models.advice import Decision
+from nightschool.tasks import routing_policies
+from nightschool.tasks.routing_overview import HEADINGS, cells, overview, remarks
+
+
+@click.group("routing")
+def routing_command() -> None:
+    """See which agent gets each type of task, try other policies on the log, or override it."""
+
+
+@routing_command.command()
+@options.any_project
+@options.as_json
+def show(project: str | None, as_json: bool) -> None:
+    """Win rates, costs and shares of traffic, by task type."""
+    with opened(Home.from_environment()) as store:
+        views = [overview(store, name) for name in routing.projects(store, project)]
+    views = [view for view in views if view.version or view.held or view.pins]
+    if as_json:
+        echo_json([asdict(view) for view in views])
+        return
+    for view in views:
+        click.echo("\n".join(remarks(view, printable)))
+        echo_table(HEADINGS, cells(view, str))
+    if not views:
+        click.echo("No routing policy yet. Call `task.route`, then `nightschool run update-routing`.")
+
+
+@routing_command.command()
+@click.option("--policy", type=click.Choice(["thompson", "kelly", "even"]), help="By default, the one in the settings.")
+@click.option("--cost-weight", type=click.FloatRange(min=0), help="Thompson sampling with this cost weight.")
+@click.option("--agent", type=options.NAME, help="Always this agent, on the tasks that offered it.")
+@options.one_project
+@options.as_json
+def evaluate(policy: str | None, cost_weight: float | None, agent: str | None, project: str, as_json: bool) -> None:
+    """Estimate from the logged probabilities what another policy would have achieved."""
+    if agent is not None and (policy or cost_weight is not None):
+        raise click.UsageError("--agent is a policy of its own; give it alone")
+    if cost_weight is not None and (policy not in (None, "thompson") or not math.isfinite(cost_weight)):
+        raise click.UsageError("--cost-weight takes a finite number, and applies only to --policy thompson")
+    with opened(Home.from_environment()) as store:
+        found = routing_policies.estimate(store, project, policy, cost_weight, agent)
+    if as_json:
+        intervals = {name: one and one._asdict() for name, one in (("success", found.success), ("cost", found.cost))}
+        echo_json(asdict(found) | intervals)
+    elif found.success and found.cost:
+        click.echo(f"From {found.attempts:,} logged tasks, worth {found.effective_attempts:,.0f} of this policy:")
+        click.echo("Success: {:.1%} (95% interval {:.1%} to {:.1%})".format(*found.success))
+        click.echo("Cost of a task: ${:.4f} (95% interval ${:.4f} to ${:.4f})".format(*found.cost))
+    else:
+        click.echo(f"The log cannot support an answer: {found.refusal}.")
+
+
+@routing_command.command()
+@click.argument("agent", type=options.NAME)
+@click.option("--task-type", type=options.NAME, help="Only this task type. By default, all of them.")
+@options.one_project
+@by_option
+@reason_option
+def pin(agent: str, task_type: str | None, project: str, by: str, reason: str) -> None:
+    """Send tasks to AGENT until `routing release`."""
+    with opened(Home.from_environment()) as store:
+        routing.pin(store, project, agent, task_type, Decision(by, reason))
+    click.echo(f"Pinned to {printable(agent)}. This holds until `nightschool routing release`.")
+
+
+@routing_command.command()
+@options.one_project
+@by_option
+@reason_option
+def rollback(project: str, by: str, reason: str) -> None:
+    """Serve the previous policy until `routing release`."""
+    with opened(Home.from_environment()) as store:
+        moved = advice.roll_back(store, keys(project).policy, Decision(by, reason))
+    click.echo(f"Rolled back {moved}. This holds until `nightschool routing release`.")
+
+
+@routing_command.command()
+@options.one_project
+@by_option
+@reason_option
+def release(project: str, by: str, reason: str) -> None:
+    """Remove the pins, and end a rollback's hold."""
+    with opened(Home.from_environment()) as store:
+        click.echo(f"Released: {routing.release(store, project, Decision(by, reason))}.")

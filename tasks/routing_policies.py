@@ -1,0 +1,120 @@
+"""Making and evaluating a project's routing policy. This imports no Prefect, so commands can call it."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+from uuid import UUID
+
+from nightschool.exceptions import NightschoolError
+from nightschool.formats import routing as formats
+from nightschool.formats.routing import ANY_TYPE, MAX_AGENTS, Policy, probabilities
+from nightschool.learning import routing as learning
+from nightschool.learning.routing import Beliefs, History, KellyRules
+from nightschool.learning.routing_evaluation import Estimate, evaluate
+from nightschool.models import advice, routing, settings
+from nightschool.models.routing import Attempt
+from nightschool.models.settings import Settings
+from nightschool.models.store import Store
+
+MAX_TYPES = 200
+_OPEN_ROUTES = 5_000
+_KEPT_VERSIONS = 50
+
+
+def update(store: Store, project: str, *, force: bool = False, run: UUID | None = None) -> bool:
+    """Publish a new policy if there is anything new to learn from, and return whether this run has published one."""
+    keys = formats.keys(project)
+    with store.transaction():
+        advice.lock_key(store, keys.policy)
+        if advice.published_by(store, keys.policy, run):
+            return True
+        rules, activity = settings.load(store), routing.activity(store, project)
+        basis = [activity, rules.routing.model_dump(), rules.kelly.model_dump()]
+        if activity is None or (not force and basis == routing.newest_basis(store, project)):
+            return False
+        attempts = routing.recent_attempts(store, project)
+        beliefs = learning.learn(_history(_usable(attempts)))
+        evidence = _evidence(beliefs, attempts) | {"basis": basis}
+        advice.publish(store, keys.policy, policy_of(beliefs, rules), evidence, run)
+
+        # Another process finds a resumed attempt's agent here, once the odds that it was drawn from are gone.
+        still_open = [attempt for attempt in attempts if attempt.is_open and attempt.candidates][-_OPEN_ROUTES:]
+        body = {"format": formats.FORMAT, "agents": {formats.task_digest(one.task): one.agent for one in still_open}}
+        if body != advice.served(store, keys.open_routes).body:
+            advice.publish(store, keys.open_routes, body, {})
+    advice.prune(store, keys.policy.kind, _KEPT_VERSIONS)
+    advice.prune(store, keys.open_routes.kind, 1)
+    return True
+
+
+def policy_of(beliefs: Beliefs, rules: Settings) -> Policy:
+    if not rules.kelly.enabled:
+        return learning.thompson(beliefs, rules.routing.cost_weight)
+    agents, discount = rules.routing.agents.items(), rules.kelly.local_quality_multiplier
+    kelly = KellyRules(
+        **rules.kelly.model_dump(exclude={"enabled", "local_quality_multiplier"}),
+        payoffs={name: agent.payoff for name, agent in agents if agent.payoff},
+        quality={name: discount for name, agent in agents if agent.local},
+    )
+    return learning.kelly(beliefs, kelly)
+
+
+def estimate(store: Store, project: str, policy: str | None, cost_weight: float | None, agent: str | None) -> Estimate:
+    """What a policy would have achieved on the logged tasks. Whatever is None is taken from the settings."""
+    rules = settings.load(store)
+    if policy or cost_weight is not None:
+        rules.kelly.enabled = policy == "kelly"
+    if cost_weight is not None:
+        rules.routing.cost_weight = cost_weight
+    attempts = _usable(routing.recent_attempts(store, project))
+    if agent is not None and attempts and not any(agent in (one.candidates or ()) for one in attempts):
+        raise NightschoolError(f"no logged task of project {project!r} offered the agent {agent!r}; check the name")
+
+    def target(beliefs: Beliefs) -> Callable[[str, Sequence[str]], Sequence[float]]:
+        if agent is not None:
+            return lambda task_type, candidates: [float(name == agent) for name in candidates]
+        return partial(probabilities, None if policy == "even" else policy_of(beliefs, rules))
+
+    # A retry's draw may repeat its first attempt's, so only first attempts have the odds that were logged.
+    odds = [
+        (tuple(one.candidates), one.probabilities or [])
+        if one.candidates and one.number == 1 and agent in (None, *one.candidates)
+        else None
+        for one in attempts
+    ]
+    return evaluate(_history(attempts), odds, target)
+
+
+def _usable(attempts: list[Attempt]) -> list[Attempt]:
+    """Those with an outcome, by the most used agents. The rarest of too many task types count as having none."""
+    decided = [attempt for attempt in attempts if attempt.success is not None]
+    agents = dict(Counter(attempt.agent for attempt in decided).most_common(MAX_AGENTS))
+    types = dict(Counter(attempt.task_type for attempt in decided).most_common(MAX_TYPES))
+    return [
+        one if one.task_type in types else one._replace(task_type=ANY_TYPE) for one in decided if one.agent in agents
+    ]
+
+
+def _history(attempts: list[Attempt]) -> History:
+    return History.of(
+        [one.agent for one in attempts],
+        [one.task_type for one in attempts],
+        [bool(one.success) for one in attempts],
+        [one.cost for one in attempts],
+    )
+
+
+def _evidence(beliefs: Beliefs, attempts: list[Attempt]) -> dict[str, Any]:
+    names = beliefs.history.agent_names
+    offered = {one.task_type: one.candidates for one in attempts if one.candidates}
+    cells = zip(beliefs.trials.round(3).tolist(), beliefs.wins.round(3).tolist(), beliefs.spent.tolist(), strict=True)
+    types = {}
+    for task_type, (trials, wins, spent) in zip(beliefs.history.type_names, cells, strict=False):
+        agents = {name: (trials[a], wins[a], spent[a] / trials[a]) for a, name in enumerate(names) if trials[a]}
+        types[task_type] = {"agents": agents, "offered": offered.get(task_type, names)}
+    totals = zip(
+        names, *(sums.sum(axis=0).tolist() for sums in (beliefs.trials, beliefs.wins, beliefs.spent)), strict=False
+    )
+    overall = [(name, wins / trials, spent / trials) for name, trials, wins, spent in totals if trials]
+    return {"types": types, "agents": overall, "changed": beliefs.changed}
