@@ -24,7 +24,9 @@ def run(name: str, parameters: dict[str, Any]) -> tuple[str, str | None]:
     state = flow(**parameters, return_state=True)
     own = ArtifactFilter(flow_run_id=ArtifactFilterFlowRunId(any_=[state.state_details.flow_run_id]))
     with get_client(sync_client=True) as client:
-        report = "\n\n".join(str(artifact.data) for artifact in client.read_artifacts(artifact_filter=own) if artifact.type == "markdown")
+        report = "\n\n".join(
+            str(artifact.data) for artifact in client.read_artifacts(artifact_filter=own) if artifact.type == "markdown"
+        )
     cause = (state.message or state.name or "").split("NightschoolError: ", 1)[-1]
     return report, None if state.is_completed() else f"{name} failed: {cause}"
 

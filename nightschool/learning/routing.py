@@ -15,7 +15,6 @@ HALF_LIFE = 5_000  # attempts of the project
 _NOISE = 0.25
 _AGENT_SPREAD = _TYPE_SPREAD = 0.15
 _SPECIALISM = np.array([0.01, 0.02, 0.04, 0.08, 0.16, 0.32])
-_SPECIALISM_PRIOR = np.ones(len(_SPECIALISM))
 _OPTIMISM, _TEMPER = 1.0, 0.3
 _CHANGE_Z, _CHANGE_RUN = 4.0, 15
 _COST_POOLING = 20
@@ -78,7 +77,7 @@ def learn(history: History) -> Beliefs:
     trials, wins, spent = (np.pad(history.totals(weights * x), (0, 1)) for x in (1, history.success, history.cost))
     fits = (_posterior(trials, wins, specialism) for specialism in _SPECIALISM)
     evidence, means, variances = map(np.array, zip(*fits, strict=True))
-    credence = np.exp(evidence - evidence.max()) * _SPECIALISM_PRIOR
+    credence = np.exp(evidence - evidence.max())
     success = np.average(means, axis=0, weights=credence)
     spread = np.sqrt(np.average(variances + (means - success) ** 2, axis=0, weights=credence))
     # The extra trial draws an untried agent's cost toward nothing, so that it gets tried.
