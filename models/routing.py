@@ -1,9 +1,12 @@
 """Queries about routed attempts, and an operator's pins."""
 
+from bisect import bisect
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
-
-from psycopg.rows import class_row
+from datetime import datetime
+from operator import itemgetter
+from typing import Any, LiteralString, NamedTuple
 
 from nightschool.exceptions import NightschoolError
 from nightschool.formats import routing
@@ -60,29 +63,43 @@ def recent_attempts(store: Store, project: str) -> list[Attempt]:
     """The attempts at the tasks of the newest turns, oldest first, each with its spend and its first drawn route."""
     newest = "SELECT task FROM nightschool.turns WHERE project = %s ORDER BY at DESC LIMIT %s"
     tasks = list({row.task for row in store.execute(newest, (project, WINDOW))})
-    query = """
-        WITH spans AS (
-            SELECT *, CASE attempt WHEN 1 THEN '-infinity' ELSE started_at END AS since,
-                   lead(started_at, 1, 'infinity') OVER (PARTITION BY task ORDER BY attempt) AS until
-            FROM nightschool.attempts WHERE project = %(project)s AND task = ANY(%(tasks)s::text[])
-              AND agent IS NOT NULL
+
+    # Three plain reads, joined here: with no statistics yet, the planner makes a join by time quadratic.
+    def by_task(query: LiteralString) -> defaultdict[str, list[Any]]:
+        grouped = defaultdict(list)
+        for row in store.execute(query, (project, tasks), binary=True):
+            grouped[row.task].append(row)
+        return grouped
+
+    which = "WHERE project = %s AND task = ANY(%s::text[])"
+    with store.transaction():
+        store.execute("SET LOCAL jit = off")
+        tried = by_task(
+            f"""SELECT task, attempt, agent, task_type, success, started_at, outcome_at FROM nightschool.attempts
+                {which} AND agent IS NOT NULL ORDER BY started_at"""
         )
-        SELECT a.task, a.attempt AS number, a.agent, coalesce(a.task_type, '') AS task_type, a.success,
-               (SELECT coalesce(sum(usd), 0)::float8 FROM nightschool.spend s
-                WHERE s.project = %(project)s AND s.task = a.task AND s.at >= since AND s.at < until) AS cost,
-               a.outcome_at IS NULL AND until = 'infinity' AS is_open, r.candidates, r.probabilities
-        FROM spans a LEFT JOIN LATERAL (
-            SELECT r.candidates, r.probabilities
-            FROM nightschool.turns t JOIN nightschool.routes r ON (r.project, r.turn) = (t.project, t.id)
-            WHERE t.project = %(project)s AND t.task = a.task AND t.at >= since AND t.at < until
-              AND r.agent = a.agent AND r.candidates IS NOT NULL
-            ORDER BY t.at LIMIT 1
-        ) r ON true
-        ORDER BY a.started_at, a.task"""
-    with store.transaction(), store.cursor(row_factory=class_row(Attempt), binary=True) as cursor:
-        # With no statistics yet, the planner would scan the ledger or the routes once for each attempt.
-        store.execute("SET LOCAL enable_seqscan = off; SET LOCAL jit = off")
-        return cursor.execute(query, {"project": project, "tasks": tasks}).fetchall()
+        spend = by_task(f"SELECT task, at, usd::float8 FROM nightschool.spend {which} AND usd > 0")
+        drawn = by_task(
+            f"""SELECT task, at, r.agent, candidates, probabilities FROM nightschool.turns t, LATERAL (
+                    SELECT agent, candidates, probabilities FROM nightschool.routes r
+                    WHERE (r.project, r.turn) = (t.project, t.id) AND candidates IS NOT NULL OFFSET 0
+                ) r {which} ORDER BY at DESC"""
+        )
+    dated = (pair for task, rows in tried.items() for pair in _attempts_at(rows, spend[task], drawn[task]))
+    return [attempt for _, attempt in sorted(dated, key=itemgetter(0))]
+
+
+def _attempts_at(rows: list[Any], spend: list[Any], drawn: list[Any]) -> Iterator[tuple[datetime, Attempt]]:
+    """One task's attempts. Spend and routes belong to the attempt that was under way, or else to the first."""
+    starts = [row.started_at for row in rows[1:]]
+    costs = [0.0] * len(rows)
+    for charge in spend:
+        costs[bisect(starts, charge.at)] += charge.usd
+    odds = {(bisect(starts, route.at), route.agent): (route.candidates, route.probabilities) for route in drawn}
+    for index, row in enumerate(rows):
+        is_open = row.outcome_at is None and row is rows[-1]
+        facts = row.task, row.attempt, row.agent, row.task_type or "", row.success, costs[index], is_open
+        yield row.started_at, Attempt(*facts, *odds.get((index, row.agent), (None, None)))
 
 
 def served_evidence(store: Store, project: str) -> tuple[int | None, bool, dict[str, Any] | None]:

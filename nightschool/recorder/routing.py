@@ -32,7 +32,7 @@ class Router:
     def __init__(self, recorder: "Recorder") -> None:
         self._recorder = recorder
         self._keys = routing.keys(recorder.project)
-        self._sources: tuple[Any, ...] = ()
+        self._generation = 0
         self._odds: dict[tuple[str | None, tuple[str, ...]], _Odds] = {}
         # For each recent task: how many attempts were routed here, and the agent of the last while it is open.
         self._routed: dict[str, tuple[int, str | None]] = {}
@@ -52,12 +52,13 @@ class Router:
             return given[0]
 
     def _choose(self, task: "Task", id: str, given: tuple[str, ...]) -> str:
-        policy, pins, _, paused = self._recorder._link.advice_for(self._keys)
-        if (sources := (policy.tag, pins.tag, paused.tag)) != self._sources or len(self._odds) > _REMEMBERED:
-            self._sources, self._odds = sources, {}
-        odds = self._odds.get((task.task_type, given))
+        link = self._recorder._link
+        if self._generation != (generation := link.shelf.generation) or len(self._odds) > _REMEMBERED:
+            self._generation, self._odds = generation, {}
+        odds = (current := self._odds).get((task.task_type, given))
         if odds is None:
-            odds = self._odds[task.task_type, given] = _odds(task.task_type, given, policy.body, pins.body, paused.body)
+            policy, pins, _, paused = link.advice_for(self._keys)
+            odds = current[task.task_type, given] = _odds(task.task_type, given, policy.body, pins.body, paused.body)
 
         if task._routed and task.agent in odds.names:
             return odds.given[odds.names.index(task.agent)]
@@ -70,7 +71,8 @@ class Router:
             odds_logged, attempts = odds.event, attempts + 1
         task.agent, task._routed = odds.names[pick], True
         if len(self._routed) >= _REMEMBERED:
-            self._routed = dict(list(self._routed.copy().items())[_REMEMBERED // 4 :])
+            for oldest in list(self._routed)[: _REMEMBERED // 4]:
+                self._routed.pop(oldest, None)
         self._routed[id] = attempts, task.agent
         if task._turn:
             choice = f',"agent":{encode_basestring_ascii(task.agent)},"turn":"{task._turn}"}}'
@@ -79,8 +81,8 @@ class Router:
 
     def open_route(self, task: str) -> str | None:
         """The agent of the task's unfinished attempt, as far as this process knows without waiting."""
-        if task in self._routed:
-            return self._routed[task][1]
+        if last := self._routed.get(task):
+            return last[1]
         published = self._recorder._link.shelf.current.get(self._keys.open_routes, NO_ADVICE).body
         return published["agents"].get(routing.task_digest(task)) if published else None
 

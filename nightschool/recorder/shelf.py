@@ -11,6 +11,7 @@ from nightschool.home import Home
 class Shelf:
     def __init__(self, home: Home) -> None:
         self.current: dict[Key, Advice] = {}
+        self.generation = 0  # Rises after any advice has changed.
         self._home = home
 
     def follow(self, key: Key) -> bool:
@@ -29,6 +30,7 @@ class Shelf:
         for row in store.execute("SELECT * FROM nightschool.read_advice(%s)", (json.dumps(held),)).fetchall():
             key, advice = Key(*row[:3]), Advice(*row[3:])
             self.current[key] = advice
+            self.generation += 1
             with suppress(OSError):
                 write_cached(self._home.folder(self._home.advice.name), key, advice)
 
@@ -38,6 +40,7 @@ class Shelf:
             cached = read_cached(self._home.advice, key) or NO_ADVICE
             if cached.tag != advice.tag and self._home.advice.is_dir():
                 self.current[key] = cached
+                self.generation += 1
 
     def versions(self, project: str) -> dict[str, int | None]:
         held = self.current.copy().items()
