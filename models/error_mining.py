@@ -11,6 +11,9 @@ from nightschool.models.store import Store
 
 HISTORY = timedelta(days=7)
 
+_EVENTS_OF_TASK = """(SELECT count(*) FROM nightschool.turns t WHERE t.project = c.project AND t.task = c.task)
+                     + (SELECT count(*) FROM nightschool.outcomes o WHERE o.project = c.project AND o.task = c.task)"""
+
 
 class Member(NamedTuple):
     """A signature with its pattern and that pattern's template, both None if it is new."""
@@ -45,8 +48,8 @@ def take_batch(store: Store, project: str) -> int:
     store.execute("SET LOCAL jit = off; SET LOCAL work_mem = '64MB'")
     taken = store.execute(
         """CREATE TEMPORARY TABLE batch ON COMMIT DROP AS
-           WITH taken AS (DELETE FROM nightschool.unmined_failures WHERE project = %s RETURNING failure AS id)
-           SELECT id, signature, agent, task, at FROM taken JOIN nightschool.failures USING (id)""",
+           WITH taken AS (DELETE FROM nightschool.unmined_failures WHERE project = %s RETURNING *)
+           SELECT failure AS id, signature, agent, task, at FROM taken""",
         (project,),
     ).rowcount
     _sign_older_failures(store, project)
@@ -124,12 +127,17 @@ def regroup(store: Store, project: str, moves: Mapping[str, str], templates: Map
     store.execute("DELETE FROM nightschool.error_patterns WHERE project = %s AND id = ANY(%s)", (project, list(gone)))
 
 
-def refresh_statistics(store: Store) -> None:
+def analyze_inputs(store: Store) -> None:
     """After a large batch, autovacuum may not have run yet, and plans made for empty tables take quadratic time."""
     store.execute(
         """ANALYZE (SKIP_LOCKED) nightschool.failures (project, task, signature, at), nightschool.error_signatures,
            nightschool.error_patterns, nightschool.turns (project, task), nightschool.outcomes (project, task)"""
     )
+
+
+def analyze_results(store: Store) -> None:
+    """The same for the tables that this transaction has filled, which autovacuum cannot see yet."""
+    store.execute("ANALYZE (SKIP_LOCKED) nightschool.error_hours, nightschool.shared_failures")
 
 
 def count_occurrences(store: Store, project: str) -> None:
@@ -176,15 +184,17 @@ def count_tasks(store: Store, project: str, regrouped: Collection[str]) -> None:
                JOIN nightschool.failures f ON (f.project, f.signature) = (s.project, s.id)
                WHERE s.project = %(project)s AND s.pattern = ANY(%(regrouped)s)
            ), met AS (
-               SELECT s.pattern, task, count(*) AS now, min(f.agent COLLATE "C") <> max(f.agent COLLATE "C") AS shared,
+               SELECT s.pattern, task, count(*) AS now,
+                      -- Numbers keep the aggregate in memory, where names would spill it to disk.
+                      min(hashtextextended(agent, 0)) <> max(hashtextextended(agent, 0)) AS shared,
                       count(*) FILTER (WHERE b.id IS NULL AND s.pattern <> ALL(%(regrouped)s)) AS before
                FROM touched JOIN nightschool.failures f USING (task)
                JOIN nightschool.error_signatures s ON (s.project, s.id) = (f.project, f.signature)
                LEFT JOIN (SELECT id FROM batch) b ON b.id = f.id
                WHERE f.project = %(project)s AND NOT f.echo
-                 -- What has arrived since the batch was taken belongs to the next run.
-                 AND NOT EXISTS (SELECT FROM nightschool.unmined_failures u
-                                 WHERE u.project = %(project)s AND u.failure = f.id)
+                 -- What has arrived since the batch was taken belongs to the next run. NOT IN reads the queue
+                 -- once; as a join, it may be read for every failure, with all the rows just deleted from it.
+                 AND f.id NOT IN (SELECT failure FROM nightschool.unmined_failures WHERE project = %(project)s)
                GROUP BY s.pattern, task
            ), shared AS (
                INSERT INTO nightschool.shared_failures (project, task)
@@ -209,23 +219,14 @@ def count_tasks(store: Store, project: str, regrouped: Collection[str]) -> None:
 def judge_shared_failures(store: Store, project: str) -> None:
     """Decide, for each shared task that has changed, whether every agent that tried it failed with one pattern."""
     store.execute(
-        """WITH counted AS MATERIALIZED (
-               SELECT task, events AS judged,
-                      (SELECT count(*) FROM nightschool.turns t WHERE t.project = c.project AND t.task = c.task)
-                      + (SELECT count(*) FROM nightschool.outcomes o WHERE o.project = c.project AND o.task = c.task)
-                          AS events
-               FROM nightschool.shared_failures c WHERE project = %(project)s
-           )
-           UPDATE nightschool.shared_failures c SET events = counted.events, (signature, agents, at) = (
-               WITH tried AS MATERIALIZED (SELECT * FROM nightschool.task_attempts(c.project, c.task))
-               SELECT (array_agg(signature ORDER BY failed_at DESC))[1], array_agg(DISTINCT agent), max(failed_at)
-               FROM tried WHERE NOT success AND pattern IS NOT NULL AND NOT EXISTS (SELECT FROM tried WHERE success)
-               GROUP BY pattern HAVING count(DISTINCT agent) = (SELECT greatest(count(DISTINCT agent), 2) FROM tried)
-               ORDER BY 3 DESC, pattern LIMIT 1
-           )
-           FROM counted
-           WHERE (c.project, c.task) = (%(project)s, counted.task) AND counted.events IS DISTINCT FROM judged""",
-        {"project": project},
+        f"""UPDATE nightschool.shared_failures c SET events = {_EVENTS_OF_TASK}, (signature, agents, at) = (
+                WITH tried AS MATERIALIZED (SELECT * FROM nightschool.task_attempts(c.project, c.task))
+                SELECT (array_agg(signature ORDER BY failed_at DESC))[1], array_agg(DISTINCT agent), max(failed_at)
+                FROM tried WHERE NOT success AND pattern IS NOT NULL AND NOT EXISTS (SELECT FROM tried WHERE success)
+                GROUP BY pattern HAVING count(DISTINCT agent) = (SELECT greatest(count(DISTINCT agent), 2) FROM tried)
+                ORDER BY 3 DESC, pattern LIMIT 1
+            ) WHERE project = %s AND (events IS NULL OR events <> {_EVENTS_OF_TASK})""",
+        (project,),
     )
 
 

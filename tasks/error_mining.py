@@ -32,11 +32,13 @@ def mine(store: Store, project: str, *, force: bool = False) -> int:
         if force or (taken and error_mining.has_new_signatures(store, project)):
             regrouped = _regroup(store, project, force)
         if taken >= _LARGE_BATCH:
-            error_mining.refresh_statistics(store)
+            error_mining.analyze_inputs(store)
         if taken or regrouped:
             error_mining.count_occurrences(store, project)
             error_mining.count_tasks(store, project, regrouped)
         error_mining.judge_shared_failures(store, project)
+        if taken >= _LARGE_BATCH:
+            error_mining.analyze_results(store)
         active = error_mining.activity(store, project, datetime.now(UTC), error_spikes.MIN_COUNT)
         spikes = [one for one in active if error_spikes.is_spike(one.last_hour, one.busy_hours, one.hours)]
         error_mining.set_spikes(store, project, spikes)

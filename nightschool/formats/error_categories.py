@@ -56,7 +56,7 @@ _BY_TYPE = _table(
     },
 )
 _CONNECTION = (
-    r"\btimed?[ -]?out\b(?! must| should|=)|deadline exceeded"
+    r"\btimed?[ -]?out\b(?! must| should|=)|deadline exceeded|max retries exceeded with url"
     r"|connection (?:was |is |has been )?(?:refused|reset|closed|aborted|error|failed|lost|broken)"
     r"|(?:could not|cannot|can't|unable to|failed to) (?:connect|resolve host|establish)|closed the connection"
     r"|\bE(?:CONN[A-Z]+|TIMEDOUT|NOTFOUND|AI_AGAIN|PIPE)\b|(?:network|host) (?:is )?unreachable|network error"

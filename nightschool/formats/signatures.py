@@ -23,13 +23,16 @@ _REASONS = (
     "Bad |Unauthori|Payment Req|Forbidden|Not |Method Not|Request |Conflict|Gone|Payload|Content Too|Unsupported"
     "|Unprocessable|Too Many|Internal|Service Un|Gateway|Overloaded|Client Error|Server Error"
 )
-_QUOTED = r"""(?<![\w'"`])[bu]?(?:'(?:[^'\n]|'(?=\w)){0,1000}'|"(?:[^"\\\n]|\\.){0,1000}"|`[^`\n]{0,200}`)(?!\w)"""
+_QUOTED = (
+    r"""(?<![\w'"`])[bu]?(?:'\[[^\]\n]{0,1000}\]'|'(?:[^'\n]|'(?=\w)){0,1000}'"""
+    r"""|"(?:[^"\\\n]|\\.){0,1000}"|`[^`\n]{0,200}`)(?!\w)"""
+)
 _NAME = r"""['"`]?[\w@][\w@./-]{0,100}(?<!\.)['"`]?"""
 
 # What tells two faults apart although it looks like a value. In a signature, only these hold digits or quotes.
 _KEPT_CODES = re.compile(
     r"(?:\b(?:http(?:/[\d.]{1,3})?|https?[ _]?error|status(?:[ _]?code)?|code|error|returned|response|responded with"
-    r"|failed(?: with)?|got|received)(?: of| was| is)?[\s:=('\"\[]{1,4}|^(?=\d{3}(?:$|[:\s])))[45]\d\d(?![\w/-]|[.,:]\d)"
+    r"|failed(?: with)?|(?:got|received)(?= (?:an? )?\d{3} (?:from|for|when|while)\b))(?: of| an?| was| is)?[\s:=('\"\[]{1,4}|^(?=\d{3}(?:$|[:\s])))[45]\d\d(?![\w/-]|[.,:]\d)"
     r"(?! ?(?:ms|s|seconds|bytes|rows|items|tokens|results|records|characters)\b)"
     rf"|(?<![\w.-])[45]\d\d(?=[ :(-]{{1,3}}(?-i:{_REASONS})|\)?:? (?:error|status|response)\b)"
     r"|(?:(?<=-> )|(?<==> ))[45]\d\d(?![\w/-]|[.,:]\d)|(?<=\()[45]\d\d(?=\)(?::|$| [A-Z]))|\b(?:http|status code)[ :]{1,2}[1-3]\d\d\b"
@@ -48,6 +51,13 @@ _DESCRIPTION = re.compile(
     r"""(['"])(message|msg|error|detail|reason|type|code|title|error_description)\1"""
     r""": ?(['"])((?:\\.|(?!\3).){0,1000})\3"""
 )
+# A quoted sentence with one of these words is another error's message, and not a value.
+_QUOTE = re.compile(_QUOTED)
+_COMPLAINT = re.compile(
+    r"\b(?:not|cannot|can't|unable|failed|required|invalid|missing|must|is too|denied|refused|aborted|reset by"
+    r"|timed out|exceeded|unavailable|already)\b",
+    re.IGNORECASE,
+)
 _PYDANTIC_PROBLEM = re.compile(r"^ {2}(.{1,500}?) \[type=(\w{1,60})[,\]]", re.MULTILINE)
 _REQUEST_LINE = re.compile(rf"""(['"])((?:{_METHODS}) [^'"\n]{{1,1000}})\1""")
 _STATUS_AFTER_URL = re.compile(rf"\b((?:{_METHODS}) \S{{1,1000}}):? (?=[45]\d\d\b)")
@@ -61,13 +71,16 @@ _VALUE = re.compile(
     rf"|\b(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]{{0,6}},? (?:\d\d? )?)?{_MONTH}\.? {{1,2}}\d{{1,4}}(?:st|nd|rd|th)?\b"
     r"|(?<![\w:])(?:[\da-fA-F]{0,4}:){2,20}[\da-fA-F]{1,4}\b"
     r"|(?:(?<=[=:])|(?<=[=:] ))(?i:true|false|null|none)\b"
+    r"|(?i:(?<=[\W_]id=)|(?<=[\W_]id: )(?-i:(?=[a-z]{0,40}[A-Z]{2}|[a-z]{1,40}[A-Z])))[\w-]+"
     # Leaving out short plain words saves a call for each.
     r"|(?<![\w.])(?![A-Za-z]{1,7} )(?:[-+$€£#](?=\d))?(?P<word>\w(?:[\w.+@$%/\\-]*\w)?)%?"
-    r"(?:(?<=\d) (?:[KMGT]i?B|[kmgt]b|B|bytes?|[mnµ]?s|sec(?:ond)?s?|min(?:ute)?s?|hours?|days?|[AP]M|UTC|GMT)\b)?"
+    r"(?:(?<=\d) (?:[KMGT]i?B|[kmgt]b|B|bytes?|[mnµ]?s|sec(?:ond)?s?|min(?:ute)?s?|hours?|days?|[AP]M|UTC|GMT)\b)?",
+    # Chinese and Japanese put no space around a number, which would otherwise take the whole sentence with it.
+    re.ASCII,
 )
 _VALUE_WORD = re.compile(
     r"\d|\A[a-f]{8,}\Z|\A[A-F]{8,}\Z|[/\\].*[/\\.]|\A(?:req|call|msg|toolu|run|cus|chatcmpl)[_-][a-z]*[A-Z]"
-    r"|\.(?:com|org|net|io|edu|gov|dev|ai|cn|de|uk|local|internal"
+    r"|\.(?:co|com|org|net|edu|gov|ac)\.[a-z]{2}\Z|\.(?:com|org|net|io|edu|gov|dev|ai|cn|de|uk|local|internal"
     r"|py|[jt]sx?|jsonl?|ya?ml|toml|txt|csv|md|log|pdf|docx?|xlsx?|html?|xml|png|jpe?g|zip|gz|sh|db|sql|conf|cfg|ini)\Z"
 )
 _SLOT = re.escape(SLOT)
@@ -105,7 +118,12 @@ def _generalised(raised: Raised) -> str:
     if "validation error" in text and (problems := _PYDANTIC_PROBLEM.findall(text)):
         return "; ".join(sorted({f"{_without_values(problem)} [{kind}]" for problem, kind in problems})[:5])
     text = _STATUS_AFTER_URL.sub(r"\1 -> ", _REQUEST_LINE.sub(r"\2", text))
-    return _without_values(_DESCRIPTION.sub(r"\2: \4", text) if "{" in text else text)
+    return _without_values(_QUOTE.sub(_opened_if_message, _DESCRIPTION.sub(r"\2: \4", text)))
+
+
+def _opened_if_message(quote: re.Match[str]) -> str:
+    is_message = " " in quote[0] and (quote[0] == quote.string or _COMPLAINT.search(quote[0]))
+    return quote[0].lstrip("bu")[1:-1] if is_message else quote[0]
 
 
 def _without_values(text: str) -> str:

@@ -123,7 +123,7 @@ def _fillers_needed(before: Tokens, after: Tokens, fillers: list[Tokens]) -> flo
     looks = [_look(filler[0]) for filler in fillers]
     if context < 2:
         return float("inf")
-    if lead == "=" or ("slot" in looks and _NAMING.fullmatch(lead)):
+    if lead == "=" or ("slot" in looks and ("word" not in looks or _NAMING.fullmatch(lead))):
         return 2
     if _NAMING.fullmatch(lead) and (after or "word" not in looks):
         return _ENOUGH_VALUES

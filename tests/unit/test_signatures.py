@@ -68,7 +68,7 @@ def test_ids_never_change():
         ("expired at {} already", ["2024-05-13T10:00:00Z", "Mon Jun 20 03:40:59 2005", "3:05 PM", "March 3, 2024"]),
         ("used {} too much", ["500 ms", "1.5GB", "12 MiB", "$1,200.50", "-3", "99%", "404"]),
         ("no user {} here", ["'ada'", '"Ada King"', "`x`", "'O'Neil'", "ada@example.com", "“Ada”"]),
-        ("processed {} rows, got {} items", ["404", "500", "7"]),
+        ("processed {} rows, got {}", ["404", "500", "7"]),
         ("cannot pay order {}", ["404", "500", "#12"]),
     ],
 )
@@ -110,6 +110,9 @@ def test_statuses_are_different_faults(form):
         ("bash: jq: command not found", "bash: rg: command not found"),
         ("ValueError: bad 1", "TypeError: bad 1"),
         ("'NoneType' object has no attribute 'x'", "'Order' object has no attribute 'x'"),
+        ('{"errors": ["title is required"]}', '{"errors": ["body is too long"]}'),
+        ('"the disk is full"', '"the door is shut"'),
+        ("找不到用户123", "找不到文件123"),
         ("exit code 1", "exit code 137"),
         (trace("KeyError: 1") + BECAUSE + trace("Oops: no"), trace("TimeoutError") + BECAUSE + trace("Oops: no")),
     ],
@@ -177,7 +180,10 @@ def test_categories(message, category, infrastructure):
 
 
 @given(
-    st.lists(st.sampled_from([*"'\"`{}[]:/\\\n \ue000", "HTTP 404", "KeyError", "a", "No module named "]) | st.text(max_size=5))
+    st.lists(
+        st.sampled_from([*"'\"`{}[]:/\\\n \ue000", "HTTP 404", "KeyError", "a", "No module named "])
+        | st.text(max_size=5)
+    )
 )
 def test_any_text_has_a_storable_signature(parts):
     text = of("".join(parts)).text

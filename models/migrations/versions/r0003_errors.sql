@@ -4,13 +4,18 @@ ALTER TABLE nightschool.failures ADD signature text COLLATE "C", ADD echo boolea
 CREATE INDEX failures_by_task ON nightschool.failures (project, task);
 CREATE INDEX failures_by_signature ON nightschool.failures (project, signature, at);
 
--- A failure is queued in the transaction that stores it and taken in the one that counts it, in whatever order they commit.
+-- A failure is queued in the transaction that stores it and taken in the one that counts it, so the order of commits
+-- does not matter. The columns that mining counts by are copied, because looking them up took a third of its time.
 CREATE TABLE nightschool.unmined_failures (
     project text NOT NULL,
     failure bigint NOT NULL,
+    signature text COLLATE "C",
+    agent text NOT NULL,
+    task text,
+    at timestamptz NOT NULL,
     PRIMARY KEY (project, failure)
 );
-INSERT INTO nightschool.unmined_failures SELECT project, id FROM nightschool.failures;
+INSERT INTO nightschool.unmined_failures SELECT project, id, signature, agent, task, at FROM nightschool.failures;
 
 -- An operator's decision is kept on each signature, so that it outlives any regrouping. The pattern is null until mined.
 CREATE TABLE nightschool.error_signatures (
@@ -109,9 +114,9 @@ CREATE OR REPLACE FUNCTION nightschool.ingest_failure(project text, events jsonb
             agent text, task text, turn uuid, tool text, error_type text, message text, at bigint, signature text,
             echo boolean
         )
-        RETURNING id, echo
+        RETURNING id, signature, agent, task, at, echo
     )
-    INSERT INTO nightschool.unmined_failures SELECT $1, id FROM stored WHERE NOT echo
+    INSERT INTO nightschool.unmined_failures SELECT $1, id, signature, agent, task, at FROM stored WHERE NOT echo
 $$;
 
 -- A task's attempts, each with its error: the one that it ended with, or else that of its last failed tool call.
