@@ -26,35 +26,27 @@ Category = Literal[
 ]
 CATEGORIES: tuple[Category, ...] = get_args(Category)
 
-
-def _table(flags: int, patterns: dict[Category, str]) -> list[tuple[Category, re.Pattern[str]]]:
-    return [(category, re.compile(pattern, flags)) for category, pattern in patterns.items()]
-
-
 # In both tables the first match decides.
-_BY_TYPE = _table(
-    re.NOFLAG,
-    {
-        "type_error": r"^(?:TypeError|ClassCastException)$",
-        "import_error": r"ImportError$|^ModuleNotFound|^PackageNotFound|^ClassNotFound",
-        "attribute_error": r"AttributeError$|^FrozenInstance|^NullPointer",
-        "value_error": r"ValueError$|^Unicode|DecodeError$|^ZeroDivision|^Overflow|^IllegalArgument|^NumberFormat",
-        "key_error": r"^KeyError$",
-        "index_error": r"^IndexError$|IndexOutOfBounds",
-        "validation_error": r"Validation|^SchemaError$",
-        "syntax_error": r"SyntaxError$|^IndentationError$|^TabError$",
-        "test_failure": r"^Assertion|^Failed$",
-        "permission_error": r"Permission|AccessDenied|Forbidden|^InsufficientPrivilege",
-        "file_error": r"^File(?:NotFound|Exists)|ADirectoryError$|^SameFile|^NoSuchFile",
-        "async_error": r"^(?:Cancelled|InvalidState)Error$|^StopAsyncIteration$|^Queue(?:Empty|Full)$",
-        "connection_error": r"Connect|Timeout|TimedOut|^BrokenPipe|^gaierror$|^SSL|ProtocolError$"
-        r"|^(?:Network|Proxy|URL|MaxRetry)Error$|^RemoteDisconnected$|^UnknownHost|^NameResolution",
-        "database_error": r"^(?:Operational|Integrity|Programming|Database|Data|DBAPI|Interface)Error$|SQL|Deadlock"
-        r"|^(?:Unique|ForeignKey|NotNull|Check)Violation|^Undefined(?:Table|Column)|^DuplicateKey",
-        "api_error": r"API|Api[A-Z]|HTTP|Http|RateLimit|OpenAI|Anthropic|^ServiceUnavailable|Throttling"
-        r"|^(?:BadRequest|Authentication|InternalServer|Overloaded|UnprocessableEntity|Client|Server)Error$",
-    },
-)
+_BY_TYPE: dict[Category, str] = {
+    "type_error": r"^(?:TypeError|ClassCastException)$",
+    "import_error": r"ImportError$|^ModuleNotFound|^PackageNotFound|^ClassNotFound",
+    "attribute_error": r"AttributeError$|^FrozenInstance|^NullPointer",
+    "value_error": r"ValueError$|^Unicode|DecodeError$|^ZeroDivision|^Overflow|^IllegalArgument|^NumberFormat",
+    "key_error": r"^KeyError$",
+    "index_error": r"^IndexError$|IndexOutOfBounds",
+    "validation_error": r"Validation|^SchemaError$",
+    "syntax_error": r"SyntaxError$|^IndentationError$|^TabError$",
+    "test_failure": r"^Assertion|^Failed$",
+    "permission_error": r"Permission|AccessDenied|Forbidden|^InsufficientPrivilege",
+    "file_error": r"^File(?:NotFound|Exists)|ADirectoryError$|^SameFile|^NoSuchFile",
+    "async_error": r"^(?:Cancelled|InvalidState)Error$|^StopAsyncIteration$|^Queue(?:Empty|Full)$",
+    "connection_error": r"Connect|Timeout|TimedOut|^BrokenPipe|^gaierror$|^SSL|ProtocolError$"
+    r"|^(?:Network|Proxy|URL|MaxRetry)Error$|^RemoteDisconnected$|^UnknownHost|^NameResolution",
+    "database_error": r"^(?:Operational|Integrity|Programming|Database|Data|DBAPI|Interface)Error$|SQL|Deadlock"
+    r"|^(?:Unique|ForeignKey|NotNull|Check)Violation|^Undefined(?:Table|Column)|^DuplicateKey",
+    "api_error": r"API|Api[A-Z]|HTTP|Http|RateLimit|OpenAI|Anthropic|^ServiceUnavailable|Throttling"
+    r"|^(?:BadRequest|Authentication|InternalServer|Overloaded|UnprocessableEntity|Client|Server)Error$",
+}
 _CONNECTION = (
     r"\btimed?[ -]?out\b(?! must| should|=)|deadline exceeded|max retries exceeded with url"
     r"|connection (?:was |is |has been )?(?:refused|reset|closed|aborted|error|failed|lost|broken)"
@@ -71,34 +63,29 @@ _MISSING_KEY = (
     rf"(?:\bno|missing|invalid|incorrect|expired|locate|provide)\b.{{0,40}}{_API_KEY}"
     rf"|{_API_KEY}.{{0,40}}(?:missing|not (?:set|found|provided|configured|valid)|must be set|required|invalid|expired)"
 )
-_BY_WORDS = _table(
-    re.IGNORECASE,
-    {
-        "import_error": r"no module named|cannot import|cannot find (?:module|package)",
-        "attribute_error": r"has no attribute|cannot read propert",
-        "test_failure": r"\btests? failed|(?-i:^FAILED )|\bassert(?:ion)?\b|<\*> failed, <\*> passed",
-        "async_error": r"event loop|coroutine|never awaited|\basyncio\b",
-        "api_error": rf"{_SERVICE}|{_MISSING_KEY}|\b(?:http|status|code)\D{{0,12}}(?<!exit code )[45]\d\d\b",
-        "connection_error": _CONNECTION,
-        "permission_error": r"(?:permission|access)(?: is)? denied|forbidden|unauthori[sz]ed|not permitted|\bEACCES\b",
-        "database_error": r"database|\bsql|deadlock|no such (?:table|column)|duplicate key|constraint|\bORA-"
-        r"|(?:relation|column) \S+ does not exist",
-        "file_error": r"no such file|(?:file|directory)\b.{0,30}(?:not found|not exist|exists)|is a directory"
-        r"|\bENOENT\b|no space left",
-        "syntax_error": r"syntax error|invalid syntax|unexpected (?:token|indent)|parse error",
-        "validation_error": r"validation|field required|required (?:field|property)|\bschema\b",
-        "type_error": r"unsupported operand|is not (?:callable|iterable|subscriptable|a function)|unexpected keyword",
-        "index_error": r"index out of (?:range|bounds)",
-        "key_error": r"key (?:\S+ )?not found|missing key|no such key",
-        "value_error": r"invalid (?:literal|value)|could not convert|division by zero",
-    },
-)
-_OUTAGE_TYPE = re.compile(
-    r"RateLimit|Throttling|^(?:InternalServer|Server|Overloaded|Authentication)Error$|Unavailable"
-)
-_OUTAGE_WORDS = re.compile(f"{_CONNECTION}|{_SERVICE}|{_MISSING_KEY}|database is locked|no space left", re.IGNORECASE)
-_UNSET_KEY = re.compile(rf"{_MISSING_KEY}|^'\w*(?-i:API_KEY|_TOKEN)'$", re.IGNORECASE)
-_STATUS = re.compile(r"(?<![\w-])(?<!exit code )(?<!status -)[45]\d\d\b")
+_BY_WORDS: dict[Category, str] = {
+    "import_error": r"no module named|cannot import|cannot find (?:module|package)",
+    "attribute_error": r"has no attribute|cannot read propert",
+    "test_failure": r"\btests? failed|(?-i:^FAILED )|\bassert(?:ion)?\b|<\*> failed, <\*> passed",
+    "async_error": r"event loop|coroutine|never awaited|\basyncio\b",
+    "api_error": rf"{_SERVICE}|{_MISSING_KEY}|\b(?:http|status|code)\D{{0,12}}(?<!exit code )[45]\d\d\b",
+    "connection_error": _CONNECTION,
+    "permission_error": r"(?:permission|access)(?: is)? denied|forbidden|unauthori[sz]ed|not permitted|\bEACCES\b",
+    "database_error": r"database|\bsql|deadlock|no such (?:table|column)|duplicate key|constraint|\bORA-"
+    r"|(?:relation|column) \S+ does not exist",
+    "file_error": r"no such file|(?:file|directory)\b.{0,30}(?:not found|not exist|exists)|is a directory"
+    r"|\bENOENT\b|no space left",
+    "syntax_error": r"syntax error|invalid syntax|unexpected (?:token|indent)|parse error",
+    "validation_error": r"validation|field required|required (?:field|property)|\bschema\b",
+    "type_error": r"unsupported operand|is not (?:callable|iterable|subscriptable|a function)|unexpected keyword",
+    "index_error": r"index out of (?:range|bounds)",
+    "key_error": r"key (?:\S+ )?not found|missing key|no such key",
+    "value_error": r"invalid (?:literal|value)|could not convert|division by zero",
+}
+_OUTAGE_TYPE = r"RateLimit|Throttling|^(?:InternalServer|Server|Overloaded|Authentication)Error$|Unavailable"
+_OUTAGE_WORDS = f"(?i){_CONNECTION}|{_SERVICE}|{_MISSING_KEY}|database is locked|no space left"
+_UNSET_KEY = rf"(?i){_MISSING_KEY}|^'\w*(?-i:API_KEY|_TOKEN)'$"
+_STATUS = r"(?<![\w-])(?<!exit code )(?<!status -)[45]\d\d\b"
 # These come from the agent's own code or data, so a word such as "timeout" in them is only a name.
 _CONTENT = {"type_error", "import_error", "attribute_error", "index_error", "syntax_error", "test_failure"}
 _CONTENT_UNLESS_KEY = {"value_error", "key_error", "validation_error", "file_error"}
@@ -108,22 +95,22 @@ _CONTENT_UNLESS_KEY = {"value_error", "key_error", "validation_error", "file_err
 def classify(chain: tuple[Raised, ...]) -> tuple[Category, bool]:
     """The category of a generalised error and its cause, and whether it is an infrastructure failure."""
     by_type = [_first(_BY_TYPE, raised.type or "") for raised in chain]
-    by_words = [_first(_BY_WORDS, raised.message) for raised in chain]
-    fallback: Category = "api_error" if _STATUS.search(chain[0].message) else "unknown"
+    by_words = [_first(_BY_WORDS, raised.message, re.IGNORECASE) for raised in chain]
+    fallback: Category = "api_error" if re.search(_STATUS, chain[0].message) else "unknown"
     return next(filter(None, by_type + by_words), fallback), any(map(_is_outage, chain, by_type))
 
 
-def _first(table: list[tuple[Category, re.Pattern[str]]], text: str) -> Category | None:
-    return next((category for category, pattern in table if pattern.search(text)), None)
+def _first(table: dict[Category, str], text: str, flags: int = 0) -> Category | None:
+    return next((category for category, pattern in table.items() if re.search(pattern, text, flags)), None)
 
 
 def _is_outage(raised: Raised, by_type: Category | None) -> bool:
     if by_type in _CONTENT:
         return False
     if by_type in _CONTENT_UNLESS_KEY:
-        return bool(_UNSET_KEY.search(raised.message))
-    if by_type == "connection_error" or _OUTAGE_TYPE.search(raised.type or ""):
+        return bool(re.search(_UNSET_KEY, raised.message))
+    if by_type == "connection_error" or re.search(_OUTAGE_TYPE, raised.type or ""):
         return True
-    if status := _STATUS.search(raised.message):
-        return status[0] in ("401", "408", "429") or status[0] >= "500" or bool(_UNSET_KEY.search(raised.message))
-    return bool(_OUTAGE_WORDS.search(raised.message))
+    if status := re.search(_STATUS, raised.message):
+        return status[0] in ("401", "408", "429") or status[0] >= "500" or bool(re.search(_UNSET_KEY, raised.message))
+    return bool(re.search(_OUTAGE_WORDS, raised.message))

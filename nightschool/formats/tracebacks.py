@@ -8,17 +8,15 @@ _LONGEST_CHAIN = 20
 
 _TYPE_NAME = r"[A-Z]\w{0,80}(?:Error|Exception|Warning|Timeout|Violation|Group)|Exception|StopIteration|[a-z]{3}error"
 _PACKAGE = r"(?:[\w$<>]{1,60}\.){0,12}"
-_RAISED = re.compile(rf"{_PACKAGE}({_TYPE_NAME})(?::\s*|\s*\Z|(?=\())")
+_RAISED = rf"{_PACKAGE}({_TYPE_NAME})(?::\s*|\s*\Z|(?=\())"
 # Below a traceback's frames, any name is the exception's.
-_RAISED_BELOW_FRAMES = re.compile(rf"{_PACKAGE}([^\W\d]\w{{0,199}})(?::\s*|\s*\Z)")
-_PREAMBLE = re.compile(r'(?:(?i:error):\s*|Uncaught |E {2,}|Exception in thread "[^"\n]{0,100}" ){1,3}')
+_RAISED_BELOW_FRAMES = rf"{_PACKAGE}([^\W\d]\w{{0,199}})(?::\s*|\s*\Z)"
+_PREAMBLE = r'(?:(?i:error):\s*|Uncaught |E {2,}|Exception in thread "[^"\n]{0,100}" ){1,3}'
 _HEADER = "Traceback (most recent call last):"
-_CHAIN = re.compile(
-    r"^(?:The above exception was the direct cause of|During handling of the above exception).*", re.MULTILINE
-)
-_PYTHON_FRAME = re.compile(r'^ {0,8}File "[^"\n]{0,500}", line \d+.*(?:\n[ \t].*)*', re.MULTILINE)
-_OTHER_FRAME = re.compile(r"^[ \t]{1,16}(?:at \S|\.\.\. \d+ (?:more|common)).*", re.MULTILINE)
-_GROUP_MARGIN = re.compile(r"^ {0,16}(?:\+[-+].*|[|+] )", re.MULTILINE)
+_CHAIN = r"(?m)^(?:The above exception was the direct cause of|During handling of the above exception).*"
+_PYTHON_FRAME = r'(?m)^ {0,8}File "[^"\n]{0,500}", line \d+.*(?:\n[ \t].*)*'
+_OTHER_FRAME = r"(?m)^[ \t]{1,16}(?:at \S|\.\.\. \d+ (?:more|common)).*"
+_GROUP_MARGIN = r"(?m)^ {0,16}(?:\+[-+].*|[|+] )"
 
 
 class Raised(NamedTuple):
@@ -51,9 +49,9 @@ def exceptions_in(error_type: str | None, text: str) -> list[Raised]:
         return [_parse(text.strip(), error_type)]
     text = text.replace("\r\n", "\n")
     if "Exception Group Traceback" in text:
-        text = _GROUP_MARGIN.sub("", text)
-    outer, *causes = _OTHER_FRAME.sub("", text).split(f"\n{_CAUSED_BY}")
-    *earlier, last = _CHAIN.split(outer)
+        text = re.sub(_GROUP_MARGIN, "", text)
+    outer, *causes = re.sub(_OTHER_FRAME, "", text).split(f"\n{_CAUSED_BY}")
+    *earlier, last = re.split(_CHAIN, outer)
     chain = [_below_frames(last, error_type)]
     if causes:
         chain.append(_parse(causes[-1].strip(), None, _RAISED_BELOW_FRAMES))
@@ -63,16 +61,16 @@ def exceptions_in(error_type: str | None, text: str) -> list[Raised]:
 
 
 def _below_frames(section: str, error_type: str | None) -> Raised:
-    *above, rest = _PYTHON_FRAME.split(section.rpartition(_HEADER)[2])
+    *above, rest = re.split(_PYTHON_FRAME, section.rpartition(_HEADER)[2])
     if above or _HEADER in section:
         return _parse(rest.strip(), None, _RAISED_BELOW_FRAMES) if rest.strip() else Raised(error_type, "")
     return _parse(section.strip(), error_type)
 
 
-def _parse(text: str, error_type: str | None, raised: re.Pattern[str] = _RAISED) -> Raised:
-    if preamble := _PREAMBLE.match(text):
+def _parse(text: str, error_type: str | None, raised: str = _RAISED) -> Raised:
+    if preamble := re.match(_PREAMBLE, text):
         text = text[preamble.end() :]
-    found = raised.match(text)
+    found = re.match(raised, text)
     if not found or error_type not in (None, found[1]):
         return Raised(error_type, text)
     message = text[found.end() :]
