@@ -36,7 +36,7 @@ _LABELLED_SECRETS = re.compile(
     r"|(?P<query>[?&](?:key|sig)=)[^\s&\"']+"
     r"|(?P<option>--(?:password|secret|token|api-key) )[^\s-]\S*"
     # A parser's "unexpected token: }" names no secret, but "invalid token: " before a long value may.
-    r"|(?P<field>(?!(?:(?<=unexpected )|(?<=invalid ))token: ?\S{0,11}(?!\S))"
+    r"|(?P<field>(?!(?:(?<=unexpected )|(?<=invalid ))token:\s*+\S{0,11}(?!\S))"
     rf"{_SECRET_WORD}(?: provided)?\\?[\"']?\s{{0,4}}[:=]\s{{0,4}})"
     r"(?:\\?\"[^\"\n]{0,2000}\"|'[^'\n]{0,2000}'|[^\s,;&]+)",
     re.IGNORECASE,
