@@ -128,16 +128,19 @@ def regroup(store: Store, project: str, moves: Mapping[str, str], templates: Map
 
 
 def analyze_inputs(store: Store) -> None:
-    """After a large batch, autovacuum may not have run yet, and plans made for empty tables take quadratic time."""
+    """After a large batch, autovacuum may not have run yet, and plans made for empty tables take quadratic time.
+
+    It does not skip a table that autovacuum holds: that is likeliest just after a large batch, and yields in a second.
+    """
     store.execute(
-        """ANALYZE (SKIP_LOCKED) nightschool.failures (project, task, signature, at), nightschool.error_signatures,
+        """ANALYZE nightschool.failures (project, task, signature, at), nightschool.error_signatures,
            nightschool.error_patterns, nightschool.turns (project, task), nightschool.outcomes (project, task)"""
     )
 
 
 def analyze_results(store: Store) -> None:
     """The same for the tables that this transaction has filled, which autovacuum cannot see yet."""
-    store.execute("ANALYZE (SKIP_LOCKED) nightschool.error_hours, nightschool.shared_failures")
+    store.execute("ANALYZE nightschool.error_hours, nightschool.shared_failures")
 
 
 def count_occurrences(store: Store, project: str) -> None:

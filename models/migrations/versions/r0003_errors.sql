@@ -1,8 +1,9 @@
 -- An echo is an attempt's error that one of its tool calls has already reported, so it is not a second occurrence.
 -- The signature is null only for a failure from an older recorder, until it is mined.
 ALTER TABLE nightschool.failures ADD signature text COLLATE "C", ADD echo boolean NOT NULL DEFAULT false;
-CREATE INDEX failures_by_task ON nightschool.failures (project, task);
-CREATE INDEX failures_by_signature ON nightschool.failures (project, signature, at);
+-- The project is not first: for one that the statistics lack, the planner would take either index for any lookup.
+CREATE INDEX failures_by_task ON nightschool.failures (task, project);
+CREATE INDEX failures_by_signature ON nightschool.failures (signature, project, at);
 
 -- A failure is queued in the transaction that stores it and taken in the one that counts it, so the order of commits
 -- does not matter. The columns that mining counts by are copied, because looking them up took a third of its time.
