@@ -101,6 +101,10 @@ class Failure(Table, table=True):
     """The masked error of a tool call or, with no `tool`, of an attempt."""
 
     __tablename__ = "failures"
+    __table_args__ = (
+        Index("failures_by_task", "task", "project"),
+        Index("failures_by_signature", "signature", "project", "at"),
+    )
     id: int = serial()
     project: str = text()
     agent: str = text()
@@ -110,6 +114,8 @@ class Failure(Table, table=True):
     error_type: str | None = text()
     message: str | None = text()
     at: datetime = time()
+    signature: str | None = column(Text(collation="C"))
+    echo: bool
 
 
 class Ranking(Table, table=True):

@@ -19,8 +19,16 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 for name in [name for name in os.environ if name.startswith(("NIGHTSCHOOL_", "AITHER_"))]:
-    del os.environ[name]
+    if name != "NIGHTSCHOOL_TEST_DATA":
+        del os.environ[name]
 os.environ["NIGHTSCHOOL_STRICT"] = "1"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "service" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("service"))
 
 
 @pytest.fixture(autouse=True)

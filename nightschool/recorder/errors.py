@@ -98,9 +98,6 @@ class Errors:
             attempt = Attempt(task.approach, task.agent, datetime.now(UTC), self.memory.last_fault(task._turn))
             self.memory.remember(task.id, task._turn, attempt)
 
-    def tool_failed(self, task: "Task", tool: str, error: object) -> None:
-        """The journal has already put the masked error in the memory."""
-
     def forbidden_approaches(self, task: "Task", timeout: float) -> ForbiddenApproaches:
         if task.id is None:
             return ForbiddenApproaches()

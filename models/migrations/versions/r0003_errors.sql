@@ -1,16 +1,22 @@
 -- An echo is an attempt's error that one of its tool calls has already reported, so it is not a second occurrence.
 -- The signature is null only for a failure from an older recorder, until it is mined.
 ALTER TABLE nightschool.failures ADD signature text COLLATE "C", ADD echo boolean NOT NULL DEFAULT false;
-CREATE INDEX failures_by_task ON nightschool.failures (project, task);
-CREATE INDEX failures_by_signature ON nightschool.failures (project, signature, at);
+-- The project is not first: for one that the statistics lack, the planner would take either index for any lookup.
+CREATE INDEX failures_by_task ON nightschool.failures (task, project);
+CREATE INDEX failures_by_signature ON nightschool.failures (signature, project, at);
 
--- A failure is queued in the transaction that stores it and taken in the one that counts it, in whatever order they commit.
+-- A failure is queued in the transaction that stores it and taken in the one that counts it, so the order of commits
+-- does not matter. The columns that mining counts by are copied, because looking them up took a third of its time.
 CREATE TABLE nightschool.unmined_failures (
     project text NOT NULL,
     failure bigint NOT NULL,
+    signature text COLLATE "C",
+    agent text NOT NULL,
+    task text,
+    at timestamptz NOT NULL,
     PRIMARY KEY (project, failure)
 );
-INSERT INTO nightschool.unmined_failures SELECT project, id FROM nightschool.failures;
+INSERT INTO nightschool.unmined_failures SELECT project, id, signature, agent, task, at FROM nightschool.failures;
 
 -- An operator's decision is kept on each signature, so that it outlives any regrouping. The pattern is null until mined.
 CREATE TABLE nightschool.error_signatures (
@@ -109,9 +115,9 @@ CREATE OR REPLACE FUNCTION nightschool.ingest_failure(project text, events jsonb
             agent text, task text, turn uuid, tool text, error_type text, message text, at bigint, signature text,
             echo boolean
         )
-        RETURNING id, echo
+        RETURNING id, signature, agent, task, at, echo
     )
-    INSERT INTO nightschool.unmined_failures SELECT $1, id FROM stored WHERE NOT echo
+    INSERT INTO nightschool.unmined_failures SELECT $1, id, signature, agent, task, at FROM stored WHERE NOT echo
 $$;
 
 -- A task's attempts, each with its error: the one that it ended with, or else that of its last failed tool call.
