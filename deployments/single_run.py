@@ -16,7 +16,7 @@ def run(name: str, parameters: dict[str, Any]) -> tuple[str, str | None]:
         return "", f"there is no flow {name!r}; choose from {', '.join(FLOWS)}"
     form = flow.parameters
     if extra := parameters.keys() - form.properties.keys():
-        return "", f"{name} has no field {min(extra)!r}"
+        return "", f"{name} has no field {min(extra)!r}; it has {', '.join(form.properties) or 'none'}"
     if missing := [key for key in form.required if not str(parameters.get(key, "")).strip()]:
         return "", f"{name} needs {', '.join(missing)}"
 

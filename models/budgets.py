@@ -58,6 +58,8 @@ def raise_cap(store: Store, scope: Scope, to_usd: Amount, decision: Decision) ->
 
     def act() -> tuple[str, dict[str, Any]]:
         now = _counter(store, scope)
+        if not (now.spent or now.paused) and (elsewhere := _paused_elsewhere(store, scope)):
+            raise NightschoolError(f"{scope} has spent nothing; the one that is paused is in project {elsewhere!r}")
         if new <= now.cap:
             raise NightschoolError(f"the cap of {scope} is already {dollars(now.cap)}; give a higher one")
         store.execute(
@@ -178,6 +180,16 @@ def _counter(store: Store, scope: Scope) -> Any:
            WHERE s.level = %(level)s""",
         scope._asdict(),
     ).fetchall()[0]
+
+
+def _paused_elsewhere(store: Store, scope: Scope) -> str | None:
+    row = store.execute(
+        """SELECT project FROM nightschool.budget_counters
+           WHERE paused_at IS NOT NULL AND level = %s AND project <> %s AND name = %s AND name <> ''
+             AND (level = 'task' OR paused_at > now() - interval '1 day')""",
+        scope,
+    ).fetchone()
+    return row.project if row else None
 
 
 def _lift_pause(store: Store, scope: Scope, period: str) -> None:

@@ -1,6 +1,7 @@
 """Reading recorded events back, and storing imported ones."""
 
 from collections.abc import Generator, Sequence
+from datetime import datetime
 from typing import Any, LiteralString, NamedTuple
 from uuid import UUID
 
@@ -27,6 +28,7 @@ class Imported(NamedTuple):
     agent: str
     digest: UUID
     events: list[bytes]
+    exported_at: datetime | None = None  # an exported transition's own time, by which the store may already hold it
 
 
 def export(store: Store, what: str, project: str | None, agent: str | None) -> Generator[dict[str, Any]]:
@@ -44,6 +46,7 @@ def store_imported(store: Store, project: str, records: Sequence[Imported]) -> l
     """Store new records, and only the transitions of those known from before a reset. Return what was stored."""
     with store.transaction():
         lock(store, "import", project)
+        records = _not_held(store, project, records)
         claimed = store.execute(
             """WITH batch AS (SELECT * FROM unnest(%(agents)s::text[], %(digests)s::uuid[]) AS b (agent, digest)),
                restored AS (
@@ -68,3 +71,15 @@ def store_imported(store: Store, project: str, records: Sequence[Imported]) -> l
         batch = events.bundle([event for record in stored for event in record.events])
         store.execute(f"SELECT nightschool.ingest_events(%s, {events.BUNDLE})", (project, *batch))
     return stored
+
+
+def _not_held(store: Store, project: str, records: Sequence[Imported]) -> list[Imported]:
+    timed = [record for record in records if record.exported_at]
+    held = store.execute(
+        """SELECT digest FROM unnest(%s::text[], %s::timestamptz[], %s::uuid[]) AS b (agent, at, digest),
+               LATERAL (SELECT FROM nightschool.transitions t
+                        WHERE t.project = %s AND t.agent = b.agent AND t.at = b.at LIMIT 1) found""",
+        ([one.agent for one in timed], [one.exported_at for one in timed], [one.digest for one in timed], project),
+    )
+    known = {row.digest for row in held}
+    return [record for record in records if record.digest not in known]

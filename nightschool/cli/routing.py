@@ -45,16 +45,22 @@ def show(project: str | None, as_json: bool) -> None:
 @click.option("--policy", type=click.Choice(["thompson", "kelly", "even"]), help="By default, the one in the settings.")
 @click.option("--cost-weight", type=click.FloatRange(min=0), help="Thompson sampling with this cost weight.")
 @click.option("--agent", type=options.NAME, help="Always this agent, on the tasks that offered it.")
-@options.one_project
+@options.any_project
 @options.as_json
-def evaluate(policy: str | None, cost_weight: float | None, agent: str | None, project: str, as_json: bool) -> None:
+def evaluate(
+    policy: str | None, cost_weight: float | None, agent: str | None, project: str | None, as_json: bool
+) -> None:
     """Estimate from the logged probabilities what another policy would have achieved."""
     if agent is not None and (policy or cost_weight is not None):
         raise click.UsageError("--agent is a policy of its own; give it alone")
     if cost_weight is not None and (policy not in (None, "thompson") or not math.isfinite(cost_weight)):
         raise click.UsageError("--cost-weight takes a finite number, and applies only to --policy thompson")
     with opened(Home.from_environment()) as store:
-        found = routing_policies.estimate(store, project, policy, cost_weight, agent)
+        routed = [name for name in routing.projects(store, project) if routing.activity(store, name)]
+        if len(routed) != 1:
+            listed = ", ".join(map(repr, routed))
+            raise NightschoolError(f"choose one of {listed} with --project" if routed else "found no routed tasks")
+        found = routing_policies.estimate(store, routed[0], policy, cost_weight, agent)
     if as_json:
         intervals = {name: one and one._asdict() for name, one in (("success", found.success), ("cost", found.cost))}
         echo_json(asdict(found) | intervals)

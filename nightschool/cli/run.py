@@ -1,5 +1,6 @@
 """`nightschool run`."""
 
+import re
 import sys
 
 import click
@@ -26,6 +27,7 @@ def run_command(flow: str, others: tuple[str, ...], **given: str | bool | None) 
 
 def run_and_print(home: Home, flow: str, parameters: dict[str, str | bool]) -> None:
     report, error = run_flow(home, flow, parameters)
+    report = re.sub(r"(?m)^!\[(.*)\]\(data:.*\)$", r"(A chart in the UI: \1)", report)
     if sys.stdout.isatty():
         from rich.console import Console
         from rich.markdown import Markdown

@@ -58,14 +58,14 @@ def import_command(paths: tuple[Path, ...], agent: str | None, error_pattern: st
             tally = importer.read(path, _Progress(path))
             if tally.records or tally.known or tally.bad or not tally.checkpoints:
                 click.echo(
-                    f"{printable(path)}: {tally.records:,} new records with {tally.transitions:,} transitions "
-                    f"({tally.failed:,} failed), {tally.known:,} already imported, {tally.bad:,} bad"
+                    f"{printable(path)}: new records: {tally.records:,}, with transitions: {tally.transitions:,} "
+                    f"({tally.failed:,} failed); already imported: {tally.known:,}; bad: {tally.bad:,}"
                 )
         for name, verdict in importer.adopt_checkpoints():
             click.echo(f"{printable(name)}: {verdict}")
     if bad := next(complaints) - 1:
         shown = f" (the first {_COMPLAINTS_SHOWN} are listed)" if bad > _COMPLAINTS_SHOWN else ""
-        raise NightschoolError(f"bad records: {bad:,}{shown}. The rest were imported; mend these and import again")
+        raise NightschoolError(f"bad records: {bad:,}{shown}. Any good ones were imported; mend these and import again")
 
 
 class _Progress:

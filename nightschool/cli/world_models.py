@@ -141,7 +141,7 @@ def describe(home: Home, project: str | None, name: str) -> dict[str, Any]:
 
 
 def echo_details(details: dict[str, Any]) -> None:
-    served = f"version {details['version']} ({details['model']})" if details["version"] else "no model"
+    served = f"version {details['version']} ({details['model']})" if details["version"] else "no model yet"
     click.echo(
         f"{printable(details['agent_id'])} in project {printable(details['project'])}: {details['stage']}, "
         f"{details['n']:,} transitions, {served}{', held by a rollback' if details['held'] else ''}"
@@ -149,6 +149,8 @@ def echo_details(details: dict[str, Any]) -> None:
     click.echo(f"Goal: {', '.join(f'{name} {weight:+g}' for name, weight in details['goal'].items())}")
     if details["evidence"]:
         _echo_errors(details["evidence"])
+    elif not details["held"]:
+        click.echo("The next refit fits one if there are enough transitions; `nightschool wm train` does it now.")
     click.echo("\nCalls by action, and the mean change that recent ones made to the state:")
     rows = []
     for action, known in details["by_action"].items():

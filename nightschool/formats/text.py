@@ -14,7 +14,7 @@ _UNSTORABLE = re.compile("[\x00\x1f\ud800-\udfff]")
 
 _SECRET_WORD = (
     r"(?:password|passwd|passphrase|pwd|secret|token|(?:api|access|secret|private|account)[ _-]?key"
-    r"|credentials?|signature|session[_-]?id)"
+    r"|credentials?|signature|session[_-]?id|(?-i:_PASS|_KEY))"
 )
 _KEY_BLOCK = r"[A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
 # Each repeat is bounded or starts at a word's edge, so that masking takes time in proportion to the text.

@@ -2,13 +2,16 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
 import numpy as np
-from pydantic import Field, field_validator
+from pydantic import AwareDatetime, Field, WrapValidator, field_validator
 
 from nightschool.formats import events
 from nightschool.formats.state import DEFAULT_GOAL, DIMENSIONS, STATE_DIM
@@ -16,12 +19,21 @@ from nightschool.formats.world_models import BACKEND, Effect, Stage
 from nightschool.importers.shapes import Action, Name, Shape, Vector
 from nightschool.learning.world_models import Choice, as_diagonal, assess, beats_baseline
 from nightschool.models import advice, settings, world_models
+from nightschool.models.events import export as export_events
 from nightschool.models.settings import Goal
 from nightschool.models.store import Store
-from nightschool.models.world_models import Agent, Columns
+from nightschool.models.world_models import Agent
 from nightschool.tasks.refit import as_experience, publish
 
 _ZEROS = [0.0] * STATE_DIM
+
+
+def _time_if_any(value: object, check: Callable[[object], datetime]) -> datetime | None:
+    """Only an export's own kind of time counts; a key of that name from another program is ignored."""
+    with suppress(ValueError):
+        if isinstance(value, str) and (time := check(value)).year >= 1970:
+            return time
+    return None
 
 
 class Transition(Shape):
@@ -34,8 +46,10 @@ class Transition(Shape):
     agent: Name = None
     task: Name = None
     previous: Action | None = None
+    at: Annotated[AwareDatetime | None, WrapValidator(_time_if_any)] = None
 
-    def encode(self, agent: str, at: int) -> bytes:
+    def encode(self, agent: str, now: int) -> bytes:
+        at = round(self.at.timestamp() * 1e6) if self.at else now
         return events.transition(
             at, agent, self.task, self.state_before, self.action, self.state_after, self.ok, self.previous
         )
@@ -106,7 +120,7 @@ def export(store: Store, agent: Agent, folder: Path) -> list[Path]:
     effects: dict[str, Effect] = model["effects"]
     if model["model"] == "contextual":
         effects = as_diagonal(as_experience(columns), rules.half_life)
-    lines = list(_lines(agent.name, columns))
+    lines = list(map(_line, deque(export_events(store, "transitions", agent.project, agent.name), rules.max_buffer)))
     checkpoint = {
         "version": 1,
         "agent_id": agent.name,
@@ -129,13 +143,9 @@ def export(store: Store, agent: Agent, folder: Path) -> list[Path]:
     return paths
 
 
-def _lines(agent: str, columns: Columns) -> Iterator[dict[str, Any]]:
-    rows = zip(events.STATES.iter_unpack(columns.states), *columns[2:], strict=True)
-    for states, ok, action, previous, task in reversed(list(rows)):
-        before, after = states[:STATE_DIM], states[STATE_DIM:]
-        delta = [new - old for old, new in zip(before, after, strict=True)]
-        extra = {"delta": delta, "agent": agent, "task": task, "previous": previous}
-        yield {"state_before": before, "action": action, "state_after": after, "ok": ok, **extra}
+def _line(row: dict[str, Any]) -> dict[str, Any]:
+    delta = [new - old for old, new in zip(row["state_before"], row["state_after"], strict=True)]
+    return row | {"at": row["at"].isoformat(), "delta": delta}
 
 
 def _action_stats(lines: list[dict[str, Any]], imported: dict[str, Effect]) -> dict[str, dict[str, Any]]:

@@ -11,6 +11,7 @@ from nightschool.formats import events
 from nightschool.formats.signatures import signature
 from nightschool.formats.state import Trajectory
 from nightschool.formats.text import checked_action, free_text
+from nightschool.importers.files import BadRecord
 from nightschool.importers.shapes import Name, Shape
 
 
@@ -53,6 +54,10 @@ class Message(Shape):
         return self.text() if flagged or pattern.search(self.text()) else None
 
 
+def _is_foreign_result(part: object) -> bool:
+    return isinstance(part, dict) and part.get("type") == "tool_result"
+
+
 class Result(NamedTuple):
     tool: str
     error: str | None
@@ -84,6 +89,8 @@ class Run(Shape):
         for number, message in enumerate(self.messages):
             for call in reversed(message.tool_calls or ()):
                 asked.setdefault(call.id, []).append(call.tool)
+            if isinstance(message.content, list) and any(map(_is_foreign_result, message.content)):
+                raise BadRecord("this run has `tool_result` blocks, and only OpenAI's `tool` messages can be read")
             if message.role in ("tool", "function"):
                 names = asked.get(message.tool_call_id)
                 try:

@@ -87,8 +87,8 @@ class Importer:
         if keys & {"state_before", "state_after"}:
             step = awdk.Transition.parse(record)
             agent = self.agent or step.agent or default_agent
-            digest = _digest(agent, step.model_dump(exclude={"agent"}), copies)
-            return Imported(agent, digest, [step.encode(agent, next(self._clock))]), []
+            digest = _digest(agent, step.model_dump(mode="json", exclude={"agent"}), copies)
+            return Imported(agent, digest, [step.encode(agent, next(self._clock))], step.at), []
         if keys & {"bias", "action_stats"}:
             checkpoint = awdk.Checkpoint.parse(record)
             self._checkpoints.append((self.agent or checkpoint.agent_id or default_agent, checkpoint))

@@ -69,8 +69,8 @@ class Beliefs:
 def learn(history: History) -> Beliefs:
     """Fit `success = agent + type + specialism[type, agent]` as a Gaussian hierarchical model.
 
-    Degrees of specialism are averaged by their marginal likelihood. While they seem not to, every type's evidence counts for
-    all; once they do, each type goes by its own.
+    Degrees of specialism are averaged by their marginal likelihood. While agents seem not to specialise, every type's
+    evidence counts for all; once they do, each type goes by its own.
     """
     stale = _before_changes(history)
     weights = np.exp2(np.arange(1 - len(stale), 1) / HALF_LIFE) * ~stale

@@ -72,7 +72,9 @@ def evaluate(
         return Estimate(count, refusal=cause)
     effective = count / float(strain.mean())
     if effective < MIN_EFFECTIVE_ATTEMPTS:
-        cause = f"the log is worth {effective:.0f} attempts of this policy, and {MIN_EFFECTIVE_ATTEMPTS} are needed"
+        cause = (
+            f"the log is worth {int(effective + 1e-9)} attempts of this policy, and {MIN_EFFECTIVE_ATTEMPTS} are needed"
+        )
         return Estimate(count, effective, refusal=cause)
     # A rarely chosen agent's outcomes may vary more than the log's do; for success, a quarter is the most possible.
     noise = np.maximum((residuals**2).mean(axis=0), [0.25, 0.0])

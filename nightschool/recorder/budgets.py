@@ -5,10 +5,11 @@ A reservation is one round trip. What follows goes through the spool, so it neve
 
 import math
 import os
+import shlex
 import time
 from decimal import Decimal
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Never, Self
 from weakref import WeakKeyDictionary
 
 from nightschool.exceptions import BudgetExceeded, BudgetUnavailable, StoreUnavailable
@@ -49,10 +50,13 @@ class Spend:
         input_tokens: int = 0,
         output_tokens: int = 0,
         cached_tokens: int = 0,
+        **unknown: Never,
     ) -> None:
         """Say what the call cost. `input_tokens` includes the cached ones. Settling again, even later, corrects it."""
         call = self._held()
         self._was_made = True  # So that a bad argument, which raises, does not free the money.
+        if unknown:
+            raise TypeError(f"`settle` takes input_tokens, output_tokens and cached_tokens, not {min(unknown)}")
         call.settle(*prices.cost(usd, model, input_tokens, output_tokens, cached_tokens))
 
     def release(self) -> None:
@@ -223,8 +227,10 @@ def _unavailable(cause: str) -> BudgetUnavailable:
 def _exceeded(refusal: dict[str, Any], project: str, requested: Decimal) -> BudgetExceeded:
     level, paused = refusal["level"], refusal["paused"]
     limit, spent, held = (Decimal(refusal[key]) for key in ("limit", "spent", "held"))
+    name = [refusal["name"]] if refusal["name"] else []
+    scope = shlex.join([level, *name, *([] if level == "day" else ["--project", project])])
     next_step = (
-        "It is paused until someone runs `nightschool budget raise` or `nightschool budget ack`"
+        f"It is paused until someone runs `nightschool budget raise {scope} --to USD` or `nightschool budget ack {scope}`"
         if paused
         else "Try again when the calls under way have settled"
     )

@@ -1,5 +1,6 @@
 """The recorder: what an agent calls."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -12,7 +13,7 @@ from nightschool.formats.errors import CommonFailure, CrossAgentFailure
 from nightschool.formats.events import transition
 from nightschool.formats.text import identifier
 from nightschool.home import Home
-from nightschool.recorder.containment import contained, swallow
+from nightschool.recorder.containment import contained, swallow, warn_once
 from nightschool.recorder.decorator import Function, recorded
 from nightschool.recorder.environment import Mode, process_goal, resolve_mode
 from nightschool.recorder.errors import Errors
@@ -65,17 +66,20 @@ class Recorder:
 
     def task(
         self,
-        id: str | int,
+        id: str | int | None,
         *,
         task_type: str | None = None,
         approach: str | None = None,
         agent: str | None = None,
         resume: bool = False,
     ) -> Task:
-        """Begin an attempt: `with rec.task("ticket-812") as task`. With `resume`, continue the open one."""
+        """Begin an attempt: `with rec.task("ticket-812") as task`. With `resume`, continue the open one.
+
+        An id of None makes a task of its own, so that such tasks do not share one budget.
+        """
         return Task(
             self,
-            identifier(id),
+            os.urandom(16).hex() if id is None else identifier(id),
             self.name if agent is None else identifier(agent),
             task_type=None if task_type is None else identifier(task_type),
             approach=self._journal.text(approach),
@@ -110,6 +114,8 @@ class Recorder:
 
     def observe(self, context: Mapping[str, Any] | None = None) -> list[float]:
         """Build a state from raw values such as `{"latency": 1.5, "tokens": 900}`, scaled and clamped to 0..1."""
+        if isinstance(context, Mapping) and not any(name in context for name in state.DIMENSIONS) and context:
+            warn_once(f"`observe` knows none of these keys; it reads {', '.join(state.DIMENSIONS)}")
         return state.observe(context if isinstance(context, Mapping) else {})
 
     def record(

@@ -1,7 +1,7 @@
 """What an agent should not try again, and the errors that are common in its project."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from nightschool.exceptions import StoreUnavailable
 from nightschool.formats.error_categories import Category
 from nightschool.formats.errors import FORMAT, CommonFailure, CrossAgentFailure, ErrorAdvice, key_of
+from nightschool.formats.text import free_text
 from nightschool.recorder.containment import contained
 from nightschool.recorder.error_memory import Attempt, Fault, memory_of, shown
 
@@ -38,7 +39,13 @@ class ForbiddenApproaches(list[FailedApproach]):
     `other_failures` has the remaining failed attempts, one entry each. `current` is False if the store did not answer.
     """
 
-    def __init__(self, attempts: Sequence[Attempt] = (), *, current: bool = False) -> None:
+    def __init__(
+        self,
+        attempts: Sequence[Attempt] = (),
+        *,
+        current: bool = False,
+        stored: Callable[[str], str | None] = free_text,
+    ) -> None:
         # An attempt that has not reached the store yet takes the pattern of any like it that has.
         wider = {
             one.fault.signature: one.fault.group_id for one in attempts if one.fault.group_id != one.fault.signature
@@ -50,7 +57,7 @@ class ForbiddenApproaches(list[FailedApproach]):
             alike[(approach, wider.get(fault.signature, fault.signature)) if to_blame else number].append(attempt)
         super().__init__(_summary(group) for group in alike.values() if len(group) >= 2)
         self.other_failures = [_summary(group) for group in alike.values() if len(group) < 2]
-        self.current = current
+        self.current, self._stored = current, stored
 
     @property
     def approaches(self) -> list[str]:
@@ -59,7 +66,8 @@ class ForbiddenApproaches(list[FailedApproach]):
 
     def __contains__(self, item: object) -> bool:
         if isinstance(item, str):
-            return any(_spelling(entry.approach) == _spelling(item) for entry in self)
+            spellings = _spelling(item), _spelling(self._stored(item))  # Approaches are stored masked.
+            return any(_spelling(entry.approach) in spellings for entry in self)
         return super().__contains__(item)
 
     def render(self) -> str:
@@ -112,7 +120,7 @@ class Errors:
             )
             self._learn(task.id, rows)
             current = True
-        return ForbiddenApproaches(self.memory.failed_attempts(task.id), current=current)
+        return ForbiddenApproaches(self.memory.failed_attempts(task.id), current=current, stored=task._journal.text)
 
     async def aforbidden_approaches(self, task: "Task", timeout: float) -> ForbiddenApproaches:
         import asyncio

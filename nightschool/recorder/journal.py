@@ -105,6 +105,6 @@ class Journal:
 
 def _microseconds(at: datetime | float) -> int:
     seconds = at.timestamp() if isinstance(at, datetime) else at
-    if not 0 <= seconds < _YEAR_3000:
+    if isinstance(seconds, str) or not 0 <= seconds < _YEAR_3000:
         raise ValueError("`at` must be a datetime, or seconds since 1970")
     return round(seconds * 1_000_000)

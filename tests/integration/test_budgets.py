@@ -296,3 +296,16 @@ def test_a_late_settlement_corrects_an_expired_hold_but_not_an_operator(store, r
     call.settle(3)
     assert rec.flush()
     assert (charges(store), counter(store, "task")) == ([("corrected", 2)], (2, 0))
+
+
+def test_a_settle_with_a_wrong_keyword_still_charges_the_hold(home):
+    with pytest.raises(TypeError, match="not prompt_tokens"), Recorder("bot").task("t") as task, task.spend(1) as call:
+        call.settle(model="gpt-4o", prompt_tokens=900)
+    assert [(row["status"], row["usd"]) for row in exported("spend")] == [("unconfirmed", "1")]
+
+
+def test_a_refusal_gives_the_command_and_a_raise_in_the_wrong_project_is_refused(home):
+    with pytest.raises(BudgetExceeded, match="budget raise task big --project shop --to"):
+        Recorder("bot", project="shop").task("big").spend(6).__enter__()
+    with pytest.raises(NightschoolError, match="is in project 'shop'"):
+        invoke("budget", "raise", "task", "big", "--to", 10)

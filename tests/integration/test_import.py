@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from nightschool import Recorder
+from nightschool.exceptions import NightschoolError
 from nightschool.formats.state import DIMENSIONS
 from nightschool.importers import files
 from nightschool.importers.loading import Importer
@@ -64,7 +65,7 @@ def test_a_run_reads_the_same_however_it_was_saved(tmp_path, name, content):
     invoke("import", tmp_path / name)
     assert steps() == STEPS
     (tmp_path / "clean.jsonl").write_text(LINE)
-    assert "0 new records" in invoke("import", tmp_path / "clean.jsonl")
+    assert "new records: 0" in invoke("import", tmp_path / "clean.jsonl")
     assert [(row["task"], row["agent"], row["success"]) for row in exported("outcomes")] == [("r1", "bot", True)]
     assert [row["message"] for row in exported("failures")] == ["Error: full, mail <email>", "declined"]
 
@@ -92,6 +93,13 @@ def test_bad_records_are_reported_by_position_and_cost_only_themselves(tmp_path)
     causes = ["1: not valid JSON", "3: messages", "4: expected an object", "5: this is not UTF-8", "6: the JSON nests"]
     assert all(f"runs.jsonl, line {cause}" in line for cause, line in zip(causes, complaints[:-1], strict=True))
     assert steps() == STEPS
+
+
+def test_a_run_in_another_vendors_format_is_refused_and_not_emptied(tmp_path):
+    run = {"messages": [{"role": "user", "content": [{"type": "tool_result", "tool_use_id": "1"}]}]}
+    (tmp_path / "runs.jsonl").write_text(json.dumps(run))
+    with pytest.raises(NightschoolError, match="bad records: 1"):
+        invoke("import", tmp_path)
 
 
 def test_damaged_and_oversized_files_say_why(tmp_path, monkeypatch):
@@ -213,10 +221,9 @@ def test_an_exported_agent_imports_into_another_project(tmp_path):
     invoke("wm", "train", "../x")
     invoke("wm", "export", "../x", tmp_path / "out")
     assert len(list((tmp_path / "out").iterdir())) == 2
+    assert "already imported: 300" in invoke("import", tmp_path / "out")
     invoke("import", tmp_path / "out", "--project", "copy")
-    rows = [
-        [row | {"project": 0, "at": 0} for row in exported("transitions", "--project", p)] for p in ("default", "copy")
-    ]
+    rows = [[row | {"project": 0} for row in exported("transitions", "--project", p)] for p in ("default", "copy")]
     assert rows[0] == rows[1]
     copy = Recorder("../x", project="copy", mode="shadow")
     assert copy.refresh()

@@ -236,3 +236,16 @@ def test_an_invalid_mode_means_off_with_one_warning(monkeypatch, caplog):
 def test_a_misspelt_goal_is_refused():
     with pytest.raises(ValueError, match="'sucess' is not a state dimension"):
         Recorder("bot", goal={"sucess": 1})
+
+
+def test_tasks_with_no_id_are_apart():
+    rec = Recorder("bot")
+    assert rec.task(None).id != rec.task(None).id
+
+
+def test_a_forbidden_approach_is_recognised_although_it_is_stored_masked():
+    rec, approach = Recorder("bot"), "email bob@example.com"
+    for _ in range(2):
+        with rec.task("t", approach=approach) as task:
+            task.finish(error="no such mailbox")
+    assert approach in rec.task("t").forbidden_approaches()

@@ -13,14 +13,14 @@ _TASKS = 200
 
 
 def by_day(home: Home) -> None:
-    click.echo(f"With no routing advice, the better of two agents got {_share_of_the_better('day'):.0%} of the tasks.")
+    click.echo(f"With no routing advice, the better of two agents got {_tasks_of_the_better('day')} of {_TASKS} tasks.")
 
 
 def by_morning(home: Home) -> None:
-    click.echo(f"\nRouting: the better of the two agents now gets {_share_of_the_better('morning'):.0%} of the tasks.")
+    click.echo(f"\nRouting: the better of the two agents now got {_tasks_of_the_better('morning')} of {_TASKS} tasks.")
 
 
-def _share_of_the_better(shift: str) -> float:
+def _tasks_of_the_better(shift: str) -> int:
     rec, chance, chosen = Recorder("dispatcher", project=_PROJECT), random.Random(3), []
     rec.refresh(30)
     for number in range(_TASKS):
@@ -28,4 +28,4 @@ def _share_of_the_better(shift: str) -> float:
             chosen.append(task.route(_SUCCESS))
             task.finish(success=chance.random() < _SUCCESS[task.agent])
     rec.flush(30)
-    return chosen.count("veteran") / _TASKS
+    return chosen.count("veteran")
