@@ -1,0 +1,191 @@
+"""`nightschool world`."""
+
+import json
+import pkgutil
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import get_args
+
+import click
+
+from nightschool.cli import options
+from nightschool.cli.output import echo_json, echo_table
+from nightschool.cli.world_models import by_option, reason_option
+from nightschool.deployments.store import opened
+from nightschool.exceptions import NightschoolError
+from nightschool.formats.text import printable
+from nightschool.home import Home
+from nightschool.models import worlds
+from nightschool.models.advice import Decision
+from nightschool.models.store import Store
+from nightschool.models.worlds import Grouping
+from nightschool.worlds import WorldModel, graph, reviews, verdict_schema, world_schema
+from nightschool.worlds.files import read_world
+
+file_argument = click.argument("file", type=click.Path(path_type=Path))
+ref_argument = click.argument("audit_ref", type=options.NAME)
+agent_option = click.option("--agent", type=options.NAME, help="Only this agent.")
+
+
+def decision_options(command: Callable[..., None]) -> Callable[..., None]:
+    return ref_argument(options.any_project(by_option(reason_option(command))))
+
+
+@click.group("world")
+def world_command() -> None:
+    """Check a world file, read verdicts, and decide escalated transitions."""
+
+
+@world_command.command()
+@file_argument
+def validate(file: Path) -> None:
+    """Check a world file. Warnings go to standard error."""
+    name, transitions, constraints = read_world(file)
+    for entity_type, state, start in graph.unreachable_states(transitions):
+        click.echo(printable(f"warning: {entity_type} state {state!r} is unreachable from {start!r}"), err=True)
+    counts = {"entities": 0, "transitions": len(transitions), "constraints": len(constraints)}
+    click.echo(json.dumps({"valid": True, "world": name or file.stem, **counts}))
+
+
+@world_command.command()
+@click.option("--verdict", is_flag=True, help="The schema of a verdict, not of a world file.")
+@click.option("--all", "both", is_flag=True, help="Both schemas.")
+@click.option("--out", type=click.Path(path_type=Path), help="A file to write; with --all, a folder.")
+def schema(verdict: bool, both: bool, out: Path | None) -> None:
+    """Print or write the JSON Schema of a world file or of a verdict."""
+    schemas = {"world": world_schema(), "verdict": verdict_schema()}
+    chosen = list(schemas) if both else ["verdict" if verdict else "world"]
+    if out is None:
+        echo_json(schemas if both else schemas[chosen[0]])
+        return
+    for name in chosen:
+        path = out / f"{name}.schema.json" if both or out.is_dir() else out
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(schemas[name], indent=2) + "\n", encoding="utf-8")
+
+
+@world_command.command()
+@file_argument
+def diagram(file: Path) -> None:
+    """Print a world file as a Mermaid state diagram."""
+    _, transitions, constraints = read_world(file)
+    click.echo(graph.mermaid(transitions, constraints))
+
+
+@world_command.command()
+@click.argument("entity", type=options.NAME)
+@click.option("--limit", type=click.IntRange(1, 1_000_000), default=1_000, show_default=True, help="The last so many.")
+@options.any_project
+@options.as_json
+def history(entity: str, limit: int, project: str | None, as_json: bool) -> None:
+    """List the verdicts on an entity and the changes to it, oldest first."""
+    with _store() as store:
+        rows = worlds.history(store, project, entity, limit)
+    if not rows:
+        raise NightschoolError(f"nothing is known of an entity {entity!r}")
+    if as_json:
+        echo_json(rows)
+    else:
+        columns = ["project", "at", "event", "transition", "state", "attributes", "agent", "audit_ref", "message"]
+        echo_table(columns, ([_cell(row[column]) for column in columns] for row in rows))
+
+
+@world_command.command()
+@ref_argument
+@options.any_project
+def show(audit_ref: str, project: str | None) -> None:
+    """Print one verdict as JSON."""
+    with _store() as store:
+        echo_json(_verdict(store, project, audit_ref))
+
+
+@world_command.command()
+@options.any_project
+@agent_option
+@options.as_json
+def pending(project: str | None, agent: str | None, as_json: bool) -> None:
+    """List the transitions that wait for a person, oldest first."""
+    with _store() as store:
+        items = worlds.pending(store, project, agent)
+    if as_json:
+        echo_json([item._asdict() for item in items])
+    elif items:
+        echo_table(worlds.PendingItem._fields, ([_cell(value) for value in item] for item in items))
+    else:
+        click.echo("Nothing is pending.")
+
+
+@world_command.command()
+@click.option("--by", type=click.Choice(get_args(Grouping)), default="rule", show_default=True, help="The grouping.")
+@click.option("--days", type=click.IntRange(1, 36_500), default=7, show_default=True, help="How far back.")
+@options.any_project
+@agent_option
+@options.as_json
+def denials(by: Grouping, days: int, project: str | None, agent: str | None, as_json: bool) -> None:
+    """Show denial rates by rule, agent or transition."""
+    with _store() as store:
+        rates = worlds.denial_rates(store, by, days, project, agent)
+    if as_json:
+        echo_json([rate._asdict() for rate in rates])
+    else:
+        rows = ([*rate, f"{rate.denied / rate.proposals:.1%}"] for rate in rates)
+        echo_table(["project", by, "proposals", "denied", "escalated", "denial rate"], rows)
+
+
+@world_command.command()
+@decision_options
+@click.option("--world", metavar="MODULE:NAME", help="Import this WorldModel, to run guards that are Python code.")
+def approve(audit_ref: str, project: str | None, by: str, reason: str, world: str | None) -> None:
+    """Commit an escalated transition, if the entity's state and the DENY guards allow it now."""
+    with _store() as store:
+        if world:
+            verdict = _imported(world).approve(audit_ref, by=by, reason=reason)
+        else:
+            project = str(_verdict(store, project, audit_ref)["project"])
+            verdict = reviews.decide(store, project, audit_ref, True, Decision(by, reason))
+    if not (committed := verdict.committed_state):
+        raise NightschoolError(f"nothing was committed, and the item is closed. {verdict.message}")
+    states = f"from {committed.previous_state} to {committed.current_state}"
+    click.echo(printable(f"{verdict.entity_id} went {states}: {verdict.audit_ref}"))
+
+
+@world_command.command()
+@decision_options
+def reject(audit_ref: str, project: str | None, by: str, reason: str) -> None:
+    """Close an escalated transition, and leave its entity as it is."""
+    with _store() as store:
+        project = str(_verdict(store, project, audit_ref)["project"])
+        verdict = reviews.decide(store, project, audit_ref, False, Decision(by, reason))
+    click.echo(printable(f"{verdict.entity_id} is unchanged: {verdict.audit_ref}"))
+
+
+@contextmanager
+def _store() -> Iterator[Store]:
+    with opened(Home.from_environment()) as store:
+        yield store
+
+
+def _verdict(store: Store, project: str | None, audit_ref: str) -> dict[str, object]:
+    if (found := worlds.verdict(store, project, audit_ref)) is None:
+        raise NightschoolError(f"there is no verdict {audit_ref!r}; `nightschool world pending` lists the open ones")
+    return found
+
+
+def _imported(name: str) -> WorldModel:
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        world = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise NightschoolError(f"--world {name} cannot be imported: {error}") from None
+    if not (isinstance(world, WorldModel) and world.project):
+        raise NightschoolError(f"--world {name} is not a WorldModel with a store")
+    return world
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, datetime):
+        return f"{value.astimezone(UTC):%Y-%m-%d %H:%M:%SZ}"
+    return json.dumps(value, ensure_ascii=False) if value and isinstance(value, dict) else value or "-"

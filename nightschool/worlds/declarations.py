@@ -1,0 +1,114 @@
+"""Transitions and constraints, as Python and YAML declare them."""
+
+from collections.abc import Callable
+from inspect import iscoroutinefunction
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
+
+from nightschool.formats.text import MAX_NAME
+from nightschool.worlds.proposals import Entity as Entity
+from nightschool.worlds.rules import Rule, compile_assignment, compile_rule
+from nightschool.worlds.verdicts import VerdictStatus
+
+
+def _violation(given: object) -> VerdictStatus:
+    if (word := str(given).strip().upper()) not in ("DENY", "ESCALATE"):
+        raise ValueError(f"must be DENY or ESCALATE, not {word[:40]!r}")
+    return VerdictStatus(word)
+
+
+Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME, pattern=r"^[^\x00-\x1f]*$")]
+RuleText = Annotated[str, AfterValidator(lambda rule: compile_rule(rule).text)]
+OnViolation = Annotated[
+    VerdictStatus,
+    BeforeValidator(_violation),
+    WithJsonSchema({"type": "string", "enum": ["DENY", "ESCALATE", "deny", "escalate"]}),
+]
+
+
+class _Declaration(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Transition(_Declaration):
+    """A way from one state to another. `sets` gives attributes new values, all computed before any is changed."""
+
+    name: Name
+    entity_type: Name
+    from_state: Name
+    to_state: Name
+    description: str | None = None
+    sets: dict[str, JsonValue] = Field(default_factory=dict)
+
+    @field_validator("sets")
+    @classmethod
+    def _assignments_parse(cls, sets: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        for target, value in sets.items():
+            compile_assignment(target, value)
+        return sets
+
+
+TransitionSpec = Transition
+
+
+class _Guard(_Declaration):
+    name: Name
+    applies_to: Name
+    description: str | None = None
+    on_violation: OnViolation = VerdictStatus.DENY
+
+
+class ConstraintSpec(_Guard):
+    """A guard on one transition, as a file declares it."""
+
+    rule: RuleText
+
+
+class Constraint(_Guard):
+    """A guard on one transition: a `rule`, or a `predicate` that takes the entity and, if it asks, the proposal."""
+
+    rule: RuleText | None = None
+    predicate: Callable[..., object] | None = Field(default=None, exclude=True)
+
+    @model_validator(mode="after")
+    def _has_one_test(self) -> Self:
+        if isinstance(self.predicate, Rule) and self.rule == self.predicate.text:
+            return self  # Pydantic validates again when a constraint becomes a field of another model.
+        if (self.rule is None) == (self.predicate is None):
+            raise ValueError("give either a predicate or a rule")
+        if iscoroutinefunction(self.predicate):
+            raise ValueError("a predicate cannot be async")
+        if self.rule is not None:
+            self.__dict__["predicate"] = compile_rule(self.rule)
+        elif isinstance(self.predicate, Rule):
+            self.__dict__["rule"] = self.predicate.text
+        return self
+
+
+class WorldMeta(_Declaration):
+    name: Name
+    version: str | None = None
+
+
+class WorldSpec(_Declaration):
+    """A world file."""
+
+    world: WorldMeta | None = None
+    transitions: list[Transition]
+    constraints: Annotated[list[ConstraintSpec], BeforeValidator(lambda given: [] if given is None else given)] = []
+
+
+def world_schema() -> dict[str, Any]:
+    """The JSON Schema of a world file."""
+    return WorldSpec.model_json_schema()

@@ -1,0 +1,145 @@
+"""The world that an agent proposes to. This is the only module here that knows the recorder."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from nightschool.formats.text import free_text
+from nightschool.recorder.core import Recorder
+from nightschool.recorder.task import current_task
+from nightschool.worlds.declarations import Constraint, Transition
+from nightschool.worlds.exceptions import WorldError, WorldUnavailable
+from nightschool.worlds.in_memory import InMemory
+from nightschool.worlds.proposals import Entity, Proposal
+from nightschool.worlds.rulebook import Review, Rulebook
+from nightschool.worlds.stored import WAIT_SECONDS, Caller, Stored, deadline_in
+from nightschool.worlds.verdicts import VerdictOutcome
+
+
+class WorldModel:
+    """Entities, the transitions between their states, and the guards on those. Threads may share one.
+
+    With `store`, the entities live in that recorder's project in Postgres, and those given here are added only if they
+    are new. A call that the store does not answer within `timeout` seconds raises WorldUnavailable.
+    """
+
+    def __init__(
+        self,
+        *,
+        entities: Iterable[Entity] = (),
+        transitions: Iterable[Transition],
+        constraints: Iterable[Constraint] | None = None,
+        store: Recorder | None = None,
+        name: str | None = None,
+    ) -> None:
+        first = list(entities)
+        for entity_id, times in Counter(entity.id for entity in first).most_common(1):
+            if times > 1:
+                raise WorldError(f"entities: duplicate id {entity_id!r}")
+        self.name, self.project = name, store.project if store else None
+        rulebook = Rulebook(transitions, constraints or (), store._journal.text if store else free_text)
+        self.transitions, self.constraints = rulebook.transitions, rulebook.constraints
+        self._keeper: InMemory | Stored
+        if store is None:
+            self._keeper = InMemory(rulebook)
+            self._keeper.add(first, 0)
+        else:
+            self._keeper = _stored(store, name, rulebook)
+            self._keeper.publish(first)
+            with suppress(WorldUnavailable):  # An agent may start while the store is away. Its first call tries again.
+                self._keeper.catch_up(deadline_in(WAIT_SECONDS))
+
+    @property
+    def entities(self) -> Mapping[str, Entity]:
+        """The committed entities, by id."""
+        return self._keeper.entities
+
+    def propose(
+        self,
+        *,
+        entity_id: str,
+        transition: str,
+        requested_by: str | None = None,
+        params: Mapping[str, Any] | None = None,
+        idempotency_key: str | None = None,
+        dry_run: bool = False,
+        timeout: float = WAIT_SECONDS,
+    ) -> VerdictOutcome:
+        """Judge a transition, and commit it if it is allowed. A repeated `idempotency_key` gets its first verdict."""
+        proposal = Proposal(entity_id, transition, requested_by, params or {}, dry_run, self._keeper.find)
+        return self._keeper.propose(proposal, None if dry_run else idempotency_key, timeout)
+
+    async def apropose(
+        self,
+        *,
+        entity_id: str,
+        transition: str,
+        requested_by: str | None = None,
+        params: Mapping[str, Any] | None = None,
+        idempotency_key: str | None = None,
+        dry_run: bool = False,
+        timeout: float = WAIT_SECONDS,
+    ) -> VerdictOutcome:
+        import asyncio
+
+        proposal = Proposal(entity_id, transition, requested_by, params or {}, dry_run, self._keeper.find)
+        key, deadline = None if dry_run else idempotency_key, deadline_in(timeout)
+        if isinstance(self._keeper, InMemory):
+            return self._keeper.propose(proposal, key, timeout)
+        try:
+            # The call keeps the deadline itself, but it may first have to queue for one of the loop's threads.
+            async with asyncio.timeout(timeout):
+                return await asyncio.to_thread(lambda: self._keeper.propose(proposal, key, deadline - time.monotonic()))
+        except TimeoutError:
+            raise WorldUnavailable("no answer from the world: the store did not answer in time") from None
+
+    def add_entity(self, entity: Entity, *, timeout: float = WAIT_SECONDS) -> bool:
+        """Add an entity, and say whether it was new. One that exists keeps its committed state and attributes."""
+        return bool(self._keeper.add([entity], timeout))
+
+    def update_attributes(
+        self, entity_id: str, attributes: Mapping[str, Any], *, timeout: float = WAIT_SECONDS
+    ) -> Entity:
+        """Set these attributes and keep the others. No guard runs: this is for facts from outside the world."""
+        if (entity := self._keeper.update(entity_id, attributes, timeout)) is None:
+            raise WorldError(f"there is no entity {entity_id!r}; add it with `add_entity`")
+        return entity
+
+    def verdict(self, audit_ref: str, *, timeout: float = WAIT_SECONDS) -> VerdictOutcome | None:
+        return self._keeper.verdict(audit_ref, timeout)
+
+    def pending(self, *, timeout: float = WAIT_SECONDS) -> list[VerdictOutcome]:
+        """The ESCALATE verdicts that wait for a person, oldest first."""
+        return self._keeper.pending(timeout)
+
+    def approve(self, audit_ref: str, *, by: str, reason: str, timeout: float = WAIT_SECONDS) -> VerdictOutcome:
+        """Close a pending item. It commits if the state and the DENY guards allow it now, and is denied otherwise."""
+        return self._keeper.review(Review.of(audit_ref, True, by, reason), timeout)
+
+    def reject(self, audit_ref: str, *, by: str, reason: str, timeout: float = WAIT_SECONDS) -> VerdictOutcome:
+        return self._keeper.review(Review.of(audit_ref, False, by, reason), timeout)
+
+
+def load_world_from_yaml(
+    source: str | os.PathLike[str], *, entities: Iterable[Entity] | None = None, store: Recorder | None = None
+) -> WorldModel:
+    """Read a world file. Anything wrong in it raises WorldError, which names the field and its line."""
+    from nightschool.worlds.files import read_world
+
+    name, transitions, constraints = read_world(Path(source))
+    return WorldModel(entities=entities or (), transitions=transitions, constraints=constraints, store=store, name=name)
+
+
+def _stored(recorder: Recorder, name: str | None, rulebook: Rulebook) -> Stored:
+    def caller() -> Caller:
+        task = current_task.get()
+        if task and task._recorder.project == recorder.project:
+            return Caller(task.agent, task.id, task._turn)
+        return Caller(recorder.name)
+
+    # `round_trips` is looked up at each call, because a fork replaces it.
+    return Stored(lambda *call: recorder._link.round_trips.query(*call), recorder.project, name, rulebook, caller)
