@@ -18,14 +18,14 @@ _ORDER = {"days_since_delivery": 5, "refundable": True, "refund_status": "none"}
 
 
 def in_memory(home: Home) -> Iterator[Figure]:
-    small, large = take_turns(*(partial(_proposals, _world(count), 2_000) for count in (10, 10_000)), turns=41)
+    small, large = take_turns(*(partial(_proposals, _world(count), 500) for count in (10, 10_000)), turns=101)
     yield Figure("In-memory proposal, 3 rules, allowed (µs)", small * 1e6, "", at_most=15)
     detail = f"{large * 1e6:.1f} µs and {small * 1e6:.1f} µs"
     yield Figure("The same, 10,000 transitions declared over 10", large / small, detail, at_most=1.1)
     coded, denied = take_turns(
-        partial(_proposals, _world(10, in_python=True), 2_000),
-        partial(_proposals, _world(10, days_since_delivery=30), 2_000, "DENY"),
-        turns=41,
+        partial(_proposals, _world(10, in_python=True), 500),
+        partial(_proposals, _world(10, days_since_delivery=30), 500, "DENY"),
+        turns=101,
     )
     yield Figure("In-memory proposal, 1 Python predicate, allowed (µs)", coded * 1e6, "", at_most=15)
     yield Figure("In-memory proposal, 3 rules, denied (µs)", denied * 1e6, "", at_most=15)
@@ -37,7 +37,7 @@ def stored(home: Home) -> Iterator[Figure]:
         world = _world(10, store=rec)
         for status, days in (("ALLOW", 5), ("DENY", 30)):
             world.update_attributes("order", {"days_since_delivery": days})
-            own, bare = take_turns(partial(_proposals, world, 100, status), partial(_bare_updates, rec, 100), turns=31)
+            own, bare = take_turns(partial(_proposals, world, 10, status), partial(_bare_updates, rec, 10), turns=301)
             detail = f"{own * 1e6:,.0f} µs and {bare * 1e6:,.0f} µs"
             yield Figure(f"Stored proposal, {status}, over one committed UPDATE", own / bare, detail, at_most=5)
 

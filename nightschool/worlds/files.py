@@ -47,6 +47,9 @@ class _Node(NamedTuple):
     inner: dict[Any, "_Node"]
 
 
+_NO_CHILDREN: dict[Any, _Node] = {}
+
+
 def read_world(path: Path) -> WorldFile:
     root = _Reader(path).document()
 
@@ -115,7 +118,7 @@ class _Reader:
             self._refuse(line, f"the tag {event.tag[:60]!r} is not allowed")
         if isinstance(event, yaml.ScalarEvent):
             is_null = event.implicit[0] and event.value in ("", "~", "null")
-            node = _Node(None if is_null else event.value, line, 1, 0, {})
+            node = _Node(None if is_null else event.value, line, 1, 0, _NO_CHILDREN)
         else:
             before, children = self._values, []
             while not isinstance(child := next(self._events), yaml.CollectionEndEvent):

@@ -13,16 +13,14 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, LiteralString, NamedTuple
+from typing import Any, LiteralString, Protocol
 
 from nightschool.exceptions import StoreUnavailable
-from nightschool.formats import events
-from nightschool.formats.signatures import SLOT, Signature
-from nightschool.formats.text import MAX_NAME, free_text, identifier
+from nightschool.formats.text import MAX_NAME, identifier
 from nightschool.worlds.declarations import Constraint, Transition
 from nightschool.worlds.exceptions import WorldError, WorldUnavailable
 from nightschool.worlds.proposals import Entity, Proposal
-from nightschool.worlds.rulebook import DENY, ESCALATE, UNKNOWN_TRANSITION, Judgement, Review, Rulebook
+from nightschool.worlds.rulebook import DENY, ESCALATE, Judgement, Review, Rulebook
 from nightschool.worlds.verdicts import VerdictOutcome, new_audit_ref
 
 MAX_JSON_LENGTH = 256 * 1024
@@ -30,26 +28,28 @@ WAIT_SECONDS = 5.0
 
 _LONGEST_WAIT_SECONDS = 3600.0
 _BATCH = 1_000
-_DENIAL = "TransitionDenied"
 _UNSTORABLE = re.compile(r"(?<!\\)(?:\\\\)*\\u0000|[\ud800-\udfff]")
 _to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False, ensure_ascii=False).encode
 
-Query = Callable[[LiteralString, Sequence[object], float], list[tuple[Any, ...]]]
 
+class Party(Protocol):
+    """Whoever calls the world: an agent through its recorder, or an operator."""
 
-class Caller(NamedTuple):
-    agent: str
-    task: str | None = None
-    turn: str | None = None
+    project: str
+
+    def query(self, sql: LiteralString, arguments: Sequence[object], timeout: float) -> list[tuple[Any, ...]]: ...
+
+    def who(self) -> tuple[str, str | None]:
+        """The agent and its task."""
+
+    def denied(self, judgement: Judgement) -> None:
+        """Hear, once, that the store has kept the denial of a proposal."""
 
 
 class Stored:
-    def __init__(
-        self, query: Query, project: str, name: str | None, rulebook: Rulebook | None, caller: Callable[[], Caller]
-    ) -> None:
+    def __init__(self, party: Party, name: str | None = None, rulebook: Rulebook | None = None) -> None:
         """With no `rulebook`, approvals are checked against the rules that the item's world last published."""
-        self._query, self._project, self._name, self._caller = query, project, name or "", caller
-        self._rulebook = rulebook
+        self._party, self._project, self._name, self._rulebook = party, party.project, name or "", rulebook
         self._owed: list[tuple[LiteralString, tuple[object, ...]]] = []
         self.entities = _Entities(self)
 
@@ -74,7 +74,8 @@ class Stored:
             proposal.requested_by = identifier(proposal.requested_by)
         # Through JSON, so that the guards see now what they would see again at an approval.
         proposal.params = json.loads(_checked_json(dict(proposal.params), "params")) if proposal.params else {}
-        fields = self._caller()._asdict()
+        agent, task = self._party.who()
+        fields = {"agent": agent, "task": task}
         if key is not None:
             request = json.dumps([proposal.entity_id, proposal.transition, proposal.params], sort_keys=True)
             fields |= {"key": identifier(key), "request": hashlib.sha256(request.encode()).hexdigest()}
@@ -98,7 +99,7 @@ class Stored:
 
     def update(self, entity_id: str, attributes: Mapping[str, Any], timeout: float) -> Entity | None:
         changes = _checked_json(dict(attributes), f"the attributes of {entity_id!r}")
-        arguments = identifier(entity_id), changes, new_audit_ref(), self._caller().agent
+        arguments = identifier(entity_id), changes, new_audit_ref(), self._party.who()[0]
         row = self.ask("SELECT nightschool.world_update(%s, %s, %s, %s, %s)", arguments, deadline_in(timeout))
         return Entity.model_validate(row) if row else None
 
@@ -119,7 +120,7 @@ class Stored:
         if (seconds := deadline - time.monotonic()) <= 0:
             raise WorldUnavailable("no verdict: the time ran out before the store had agreed")
         try:
-            return self._query(sql, (self._project, *arguments), seconds)[0][0]
+            return self._party.query(sql, (self._project, *arguments), seconds)[0][0]
         except StoreUnavailable as error:
             raise WorldUnavailable(f"no answer from the world: {error}") from error
 
@@ -132,11 +133,14 @@ class Stored:
             judgement = judge(proposal)
             if reading.failure:  # A predicate may have caught it.
                 raise reading.failure
-            entry = {"world": self._name, **fields, **_entry(proposal, judgement, fields), "read": reading.versions}
+            entry = {"world": self._name, **fields, **_entry(proposal, judgement), "read": reading.versions}
             wait_ms = math.ceil((deadline - time.monotonic()) * 1000)
             arguments = _to_json(entry), judgement.verdict.model_dump_json(), wait_ms
             answer = self.ask("SELECT nightschool.world_commit(%s, %s, %s, %s)", arguments, deadline)
-            if answer is None:
+            # The earlier verdict is this very one if the query had to be sent twice.
+            if answer is None or answer.get("earlier", {}).get("audit_ref") == entry["audit_ref"]:
+                if judgement.verdict.status is DENY and not (proposal.dry_run or "review" in fields):
+                    self._party.denied(judgement)
                 return judgement.verdict
             if "closed" in answer:
                 raise WorldError(f"{fields['request']} is not pending: it is already {answer['closed']}")
@@ -150,7 +154,7 @@ class Stored:
 
     def _additions(self, entities: Sequence[Entity]) -> list[tuple[LiteralString, tuple[object, ...]]]:
         rows = [_entity_json(entity) for entity in entities]
-        agent = self._caller().agent
+        agent = self._party.who()[0]
         return [
             (
                 "SELECT nightschool.world_add(%s, %s, %s, %s)",
@@ -216,7 +220,7 @@ def deadline_in(timeout: float) -> float:
     return time.monotonic() + min(timeout, _LONGEST_WAIT_SECONDS)
 
 
-def _entry(proposal: Proposal, judgement: Judgement, fields: Mapping[str, Any]) -> dict[str, Any]:
+def _entry(proposal: Proposal, judgement: Judgement) -> dict[str, Any]:
     """What `world_commit` needs beside the verdict. Parameters are kept only where an approval will need them."""
     verdict, changes, causes = judgement
     entry: dict[str, Any] = {
@@ -232,18 +236,7 @@ def _entry(proposal: Proposal, judgement: Judgement, fields: Mapping[str, Any]) 
         entry |= {"state": committed.current_state, "changes": changes}
     elif verdict.status is ESCALATE and not proposal.dry_run:
         entry["params"] = proposal.params
-    elif verdict.status is DENY and not proposal.dry_run and "review" not in fields:
-        failure = {name: fields[name] for name in Caller._fields}
-        failure |= {"at": events.now(), "tool": proposal.transition, "error_type": _DENIAL}
-        entry["failures"] = [failure | {"message": free_text(verdict.message), **_signature(proposal, causes)}]
     return entry
-
-
-def _signature(proposal: Proposal, causes: Sequence[str]) -> dict[str, object]:
-    """Made from names, not from the message: a guard called RateLimit is no outage, and Max7 is not Max30."""
-    transition = SLOT if UNKNOWN_TRANSITION in causes else proposal.transition
-    text = f"{_DENIAL}: {transition} denied by {', '.join(causes[:10])}"
-    return Signature(hashlib.sha256(text.encode()).hexdigest()[:16], text, "validation_error", False).as_fields()
 
 
 def _published(rulebook: Rulebook) -> list[dict[str, Any]]:

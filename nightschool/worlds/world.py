@@ -1,4 +1,4 @@
-"""The world that an agent proposes to. This is the only module here that knows the recorder."""
+"""The world that an agent proposes to."""
 
 import os
 import time
@@ -10,13 +10,13 @@ from typing import Any
 
 from nightschool.formats.text import free_text
 from nightschool.recorder.core import Recorder
-from nightschool.recorder.task import current_task
+from nightschool.worlds.agents import Agent
 from nightschool.worlds.declarations import Constraint, Transition
 from nightschool.worlds.exceptions import WorldError, WorldUnavailable
 from nightschool.worlds.in_memory import InMemory
 from nightschool.worlds.proposals import Entity, Proposal
 from nightschool.worlds.rulebook import Review, Rulebook
-from nightschool.worlds.stored import WAIT_SECONDS, Caller, Stored, deadline_in
+from nightschool.worlds.stored import WAIT_SECONDS, Stored, deadline_in
 from nightschool.worlds.verdicts import VerdictOutcome
 
 
@@ -48,7 +48,7 @@ class WorldModel:
             self._keeper = InMemory(rulebook)
             self._keeper.add(first, 0)
         else:
-            self._keeper = _stored(store, name, rulebook)
+            self._keeper = Stored(Agent(store), name, rulebook)
             self._keeper.publish(first)
             with suppress(WorldUnavailable):  # An agent may start while the store is away. Its first call tries again.
                 self._keeper.catch_up(deadline_in(WAIT_SECONDS))
@@ -132,14 +132,3 @@ def load_world_from_yaml(
 
     name, transitions, constraints = read_world(Path(source))
     return WorldModel(entities=entities or (), transitions=transitions, constraints=constraints, store=store, name=name)
-
-
-def _stored(recorder: Recorder, name: str | None, rulebook: Rulebook) -> Stored:
-    def caller() -> Caller:
-        task = current_task.get()
-        if task and task._recorder.project == recorder.project:
-            return Caller(task.agent, task.id, task._turn)
-        return Caller(recorder.name)
-
-    # `round_trips` is looked up at each call, because a fork replaces it.
-    return Stored(lambda *call: recorder._link.round_trips.query(*call), recorder.project, name, rulebook, caller)

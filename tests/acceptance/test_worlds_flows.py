@@ -1,5 +1,6 @@
 """Guarded worlds on a running service: the approval form, and the cycle's report."""
 
+from nightschool import Recorder
 from tests.worlds import refund, shop
 
 
@@ -7,6 +8,7 @@ def test_a_form_approves_and_the_cycle_reports_denials(service):
     world = shop(project="worlds")
     first, second = (refund(world, 200, order).audit_ref for order in range(2))
     world.propose(entity_id="order-2", transition="<b>a|b</b>")
+    assert Recorder("bot", project="worlds").flush()
 
     form = {"audit_ref": first, "project": "worlds", "by": "ana", "reason": "it arrived broken"}
     state, artifact = service.finished(service.trigger("approve-transition", **form))

@@ -71,6 +71,7 @@ def test_a_key_or_a_query_that_is_sent_twice_counts_once(store, monkeypatch):
     assert refund(world).status == "DENY"
     assert world.approve(refund(world, 200, order=1).audit_ref, by="ana", reason="fine").status == "ALLOW"
     assert world.update_attributes("ana", {"vip": True}).attributes == {"allowance": 790, "vip": True}
+    assert Recorder("bot").flush()
     assert [count(store, table) for table in ("verdicts", "failures", "escalations")] == [4, 1, 1]
 
 

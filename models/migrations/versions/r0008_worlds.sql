@@ -227,8 +227,6 @@ BEGIN
             'audit_ref', ref, 'entity', subject, 'transition', entry -> 'transition', 'guards', entry -> 'causes',
             'agent', entry -> 'agent'
         ));
-    ELSIF entry ? 'failures' THEN
-        PERFORM nightschool.ingest_failure(in_project, entry -> 'failures');
     END IF;
 
     IF review IS NOT NULL THEN
