@@ -18,14 +18,14 @@ _ORDER = {"days_since_delivery": 5, "refundable": True, "refund_status": "none"}
 
 
 def in_memory(home: Home) -> Iterator[Figure]:
-    small, large = take_turns(*(partial(_proposals, _world(count), 500) for count in (10, 10_000)), turns=101)
+    small, large = take_turns(*(partial(_proposals, _world(count), 100) for count in (10, 10_000)), turns=301)
     yield Figure("In-memory proposal, 3 rules, allowed (µs)", small * 1e6, "", at_most=15)
     detail = f"{large * 1e6:.1f} µs and {small * 1e6:.1f} µs"
     yield Figure("The same, 10,000 transitions declared over 10", large / small, detail, at_most=1.1)
     coded, denied = take_turns(
-        partial(_proposals, _world(10, in_python=True), 500),
-        partial(_proposals, _world(10, days_since_delivery=30), 500, "DENY"),
-        turns=101,
+        partial(_proposals, _world(10, in_python=True), 100),
+        partial(_proposals, _world(10, days_since_delivery=30), 100, "DENY"),
+        turns=301,
     )
     yield Figure("In-memory proposal, 1 Python predicate, allowed (µs)", coded * 1e6, "", at_most=15)
     yield Figure("In-memory proposal, 3 rules, denied (µs)", denied * 1e6, "", at_most=15)

@@ -19,7 +19,7 @@ from pydantic import (
 from nightschool.formats.text import MAX_NAME
 from nightschool.worlds.proposals import Entity as Entity
 from nightschool.worlds.rules import Rule, compile_assignment, compile_rule
-from nightschool.worlds.verdicts import VerdictStatus
+from nightschool.worlds.verdicts import GuardResult, VerdictStatus
 
 
 def _violation(given: object) -> VerdictStatus:
@@ -94,6 +94,12 @@ class Constraint(_Guard):
         elif isinstance(self.predicate, Rule):
             self.__dict__["rule"] = self.predicate.text
         return self
+
+    def evaluate(self, entity: Entity) -> GuardResult:
+        """Try this guard alone on an entity, with no parameters and no related entities."""
+        from nightschool.worlds.rulebook import check_alone  # That module is built on this one.
+
+        return check_alone(self, entity)
 
 
 class WorldMeta(_Declaration):

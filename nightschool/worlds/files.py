@@ -22,6 +22,7 @@ MAX_ALIASES = 1_000
 MAX_VALUES = 150_000
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_TAB = b"\t"
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 _PROBLEMS = {
     "missing": "this field is required",
@@ -95,14 +96,18 @@ class _Reader:
                     root = root or node
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
-            # libyaml looks ahead, so it may meet a depth limit of its own before it hands over the first event.
-            self._refuse(
-                line, _TOO_DEEP if "nesting depth" in str(error.problem) else f"not valid YAML: {error.problem}"
-            )
+            self._refuse(line, self._syntax_problem(line, str(error.problem)))
         except yaml.reader.ReaderError as error:
             line = self._content.count(b"\n", 0, error.position) + 1
             self._refuse(line, f"not UTF-8 text ({error.reason}); save the file as UTF-8")
         return root or self._refuse(1, "the file is empty; it needs `transitions`")
+
+    def _syntax_problem(self, line: int, problem: str) -> str:
+        # libyaml looks ahead, so it may meet a depth limit of its own before it hands over the first event.
+        if "nesting depth" in problem:
+            return _TOO_DEEP
+        text = b"".join(self._content.splitlines()[line - 1 : line])
+        return f"not valid YAML: {'indent with spaces, not tabs' if text.lstrip(b' ')[:1] == _TAB else problem}"
 
     def _node(self, event: Any, depth: int) -> _Node:
         line = event.start_mark.line + 1

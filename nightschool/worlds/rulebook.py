@@ -193,6 +193,14 @@ class Rulebook:
         return Judgement(verdict, {}, causes)
 
 
+def check_alone(constraint: Constraint, entity: Entity) -> GuardResult:
+    name, state = constraint.applies_to, entity.state
+    rulebook = Rulebook(
+        [Transition(name=name, entity_type=entity.type, from_state=state, to_state=state)], [constraint]
+    )
+    return rulebook.judge(Proposal(entity.id, name, None, {}, True, {entity.id: entity}.get)).verdict.guard_result[0]
+
+
 def _allowed(proposal: Proposal, entity: Entity, transition: Transition, results: list[GuardResult]) -> VerdictOutcome:
     committed, message = None, "The transition would be allowed. This dry run committed nothing."
     if not proposal.dry_run:

@@ -78,6 +78,12 @@ def test_a_failed_deny_guard_outranks_escalation(deny, escalate, status):
     assert len(world.pending()) == (status == "ESCALATE")
 
 
+def test_a_guard_can_be_tried_alone():
+    entity = world_of().entities["e"]
+    assert guard("G", lambda one: one.attributes["n"] == 5).evaluate(entity).passed
+    assert guard("G", "absent != 1").evaluate(entity).reason == "`absent` is missing"
+
+
 def test_the_checks_before_the_guards():
     world = world_of(transitions=[move("Go", start="Z"), move("Other", kind="U"), move("Fine")])
     assert "not found" in go(world, entity_id="nobody").message

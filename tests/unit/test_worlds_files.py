@@ -59,6 +59,7 @@ def test_anchors_and_merges_work(file):
         (GOOD + "---\n" + GOOD, "line 11: a world file holds one YAML document"),
         ("transitions: &a [*a]", "line 1: no finished anchor"),
         ("transitions: [\n}", "line 2: not valid YAML"),
+        (GOOD.replace("    rule", "\trule"), "line 9: .*not tabs"),
         ("# nothing", "line 1: the file is empty"),
         ("- a", "line 1: the file: expected a mapping"),
     ],
