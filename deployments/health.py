@@ -17,7 +17,7 @@ from nightschool.exceptions import NightschoolError
 from nightschool.formats.prompts import MAX_DEFAULTS_A_DAY
 from nightschool.formats.spool import FileSegment, UnreadableSegment, segment_sizes
 from nightschool.home import Home
-from nightschool.models import health, prompts, schema, settings
+from nightschool.models import health, method_indexes, methods, prompts, schema, settings
 from nightschool.models.settings import Schedules
 from nightschool.models.store import Store, connect
 
@@ -48,6 +48,7 @@ def examine(home: Home) -> list[Finding]:
                 findings += _schedules(home, schedules)
                 findings += [_last_cycle(store, schedules), *_spool(home, store), _drops(store)]
                 findings += _prompts(store)
+                findings += _methods(store)
                 return findings
     except NightschoolError as error:
         findings.append(Finding("store", "problem", str(error)))
@@ -142,6 +143,30 @@ def _prompts(store: Store) -> Iterator[Finding]:
             f"{name!r} in project {project!r} had more than {MAX_DEFAULTS_A_DAY} defaults in a day, so new ones are "
             "not registered; the default is probably an f-string: pass the template, and fill it in afterwards",
         )
+
+
+def _methods(store: Store) -> Iterator[Finding]:
+    if not (count := methods.count(store)):
+        return
+    name = settings.load(store).memory.embedder
+    indexes = [body for body in method_indexes.served(store).values() if body["methods"]]
+    if not indexes:
+        yield Finding("methods", "note", f"{count:,}, not searchable until `nightschool run promote-patterns`")
+    elif any(body["embedder"] is None for body in indexes):
+        cause = f"{name} could not be loaded; `nightschool run promote-patterns` tries again and says why"
+        cause = 'memory.embedder is "none"' if name == "none" else cause
+        yield Finding("methods", "note", f"{count:,}; search is text only, because {cause}")
+    elif not _has_model(used := str(indexes[0]["embedder"])):
+        cause = f"this machine has no copy of {used}; `rec.ready()` downloads it"
+        yield Finding("methods", "note", f"{count:,}; search is text only here, because {cause}")
+    else:
+        yield Finding("methods", "ok", f"{count:,}; search is by text and by the vectors of {used}")
+
+
+def _has_model(name: str) -> bool:
+    from nightschool.memory import embedders  # It imports numpy, which no other check needs.
+
+    return embedders.is_plug_in(name) or embedders.local_folder(name) is not None
 
 
 def _time(moment: datetime) -> str:

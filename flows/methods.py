@@ -1,13 +1,96 @@
-from typing import Any
+"""The flow that learns methods, and the operator's actions on them."""
 
-from prefect import Flow
+from textwrap import shorten
+from typing import Annotated, Any
 
-from nightschool.flows.report import Report
+from prefect import Flow, flow
+from pydantic import Field
 
-FLOWS: list[Flow[..., Any]] = []
+from nightschool.flows.alerts import alerts_step
+from nightschool.flows.maintenance import spool_step
+from nightschool.flows.parameters import AgentFilter, By, Force, Project, ProjectFilter, Reason
+from nightschool.flows.report import Report, literal, reporting
+from nightschool.models.advice import Decision
+from nightschool.tasks.method_learning import Action, Round
+from nightschool.tasks.method_review import Change
+from nightschool.tasks.methods import check_promotions, decide_on_method, learn_methods
+
+MethodId = Annotated[str, Field(min_length=1, description="The method's id.")]
+
+_SHOWN = 20
+_TEXT_LENGTH = 200
 
 
-def cycle_step(report: Report, project: str | None, agent: str | None, force: bool) -> None: ...
+@flow(name="promote-patterns")
+def promote_patterns(project: ProjectFilter = None, agent: AgentFilter = None, force: Force = False) -> None:
+    """Mine fixes, review every method, promote what works, embed what is new and publish the search index."""
+    with reporting() as report:
+        spool_step(report)
+        cycle_step(report, project, agent, force)
+        alerts_step(report)
 
 
-def catch_up_step(report: Report, project: str | None) -> None: ...
+@flow(name="approve-method")
+def approve_method(method: MethodId, by: By, reason: Reason, project: Project = "default") -> None:
+    """Let a method's text be shared with every project, once it has earned promotion."""
+    _decide("approve", project, method, by, reason)
+
+
+@flow(name="demote-method")
+def demote_method(method: MethodId, by: By, reason: Reason, project: Project = "default") -> None:
+    """Undo a promotion. No cycle promotes the method again until it is approved."""
+    _decide("demote", project, method, by, reason)
+
+
+FLOWS: list[Flow[..., Any]] = [promote_patterns, approve_method, demote_method]
+
+
+def cycle_step(report: Report, project: str | None, agent: str | None, force: bool) -> None:
+    """Methods span agents and every run does all the work, so `agent` and `force` change nothing."""
+    with report.step("Methods"):
+        done = learn_methods(project or None)
+        _changes(report, done.changes)
+        _publications(report, done)
+        if done.reuse_patterns:
+            report.say(f"### Reuse patterns: {len(done.reuse_patterns):,}")
+            rows = (
+                [literal(one.project), literal(one.id), f"{one.tasks:,}", literal(shorten(one.text, _TEXT_LENGTH))]
+                for one in done.reuse_patterns[:_SHOWN]
+            )
+            report.table(("Project", "Method", "Tasks solved", "Text"), rows)
+        for name, problem in done.problems.items():
+            report.fail(f"the methods of project {name!r}: {problem}")
+
+
+def catch_up_step(report: Report, project: str | None) -> None:
+    """A global method can harm any project, so `project` does not narrow the check."""
+    with report.step("Methods"):
+        _changes(report, check_promotions())
+
+
+def _decide(action: Action, project: str, method: str, by: str, reason: str) -> None:
+    with reporting() as report:
+        with report.step("Methods"):
+            report.say(literal(decide_on_method(action, project, method, Decision(by, reason, report.run))))
+        alerts_step(report)
+
+
+def _changes(report: Report, changes: list[Change]) -> None:
+    if changes:
+        rows = ([literal(change.project), literal(change.id), change.what, change.why] for change in changes)
+        report.table(("Project", "Method", "Change", "Why"), rows)
+    else:
+        report.say("No method changed.")
+
+
+def _publications(report: Report, done: Round) -> None:
+    report.say(f"Texts embedded: {done.embedded:,}.")
+    if done.text_only_because:
+        report.say(f"New methods are searched by text only: {literal(done.text_only_because)}")
+    rows = [
+        [literal(one.project), str(one.version), f"{one.methods:,}", literal(one.embedder or "text only")]
+        for one in done.publications
+        if one.version and one.methods
+    ]
+    if rows:
+        report.table(("Project", "Index version", "Methods", "Embedder"), rows)

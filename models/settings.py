@@ -16,6 +16,12 @@ from nightschool.exceptions import NightschoolError
 from nightschool.formats.state import checked_goal
 from nightschool.formats.world_models import Stage
 from nightschool.models.budget_settings import BudgetSettings, check_zone
+from nightschool.models.method_settings import (
+    AssimilationSettings,
+    DeepConfSettings,
+    GovernanceSettings,
+    MemorySettings,
+)
 from nightschool.models.prompt_settings import EvolutionSettings
 from nightschool.models.routing_settings import KellySettings, RoutingSettings
 from nightschool.models.sections import Section, TimeZone
@@ -89,6 +95,10 @@ class Settings(Section):
     evolution: EvolutionSettings = EvolutionSettings()
     routing: RoutingSettings = RoutingSettings()
     kelly: KellySettings = KellySettings()
+    memory: MemorySettings = MemorySettings()
+    deep_conf: DeepConfSettings = DeepConfSettings()
+    assimilation: AssimilationSettings = AssimilationSettings()
+    governance: GovernanceSettings = GovernanceSettings()
 
     def flattened(self) -> dict[str, Any]:
         return dict(_leaves(self.model_dump(mode="json")))

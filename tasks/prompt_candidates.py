@@ -4,7 +4,7 @@ import random
 from uuid import UUID
 
 from nightschool.learning import mutations
-from nightschool.models import errors, prompt_trials, prompts, settings
+from nightschool.models import errors, methods, prompt_trials, prompts, settings
 from nightschool.models.prompt_settings import Metric
 from nightschool.models.prompt_trials import LOST, OPEN, Trial
 from nightschool.models.prompts import Lineage
@@ -35,7 +35,8 @@ def untried(store: Store, lineage: Lineage) -> dict[str, str]:
     spent |= {versions[one.control].text for one in trials if one.state == "promoted"}
     undone = {one.source for one in trials if one.state == "rolled_back"}
     signatures = errors.top_signatures(store, lineage.project, mutations.MAX_PATTERNS)
-    found = mutations.candidates(versions[lineage.control].text, signatures)
+    thriving = methods.thriving_texts(store, lineage.project, mutations.MAX_METHODS)
+    found = mutations.candidates(versions[lineage.control].text, signatures, thriving)
     return {name: text for name, text in found.items() if text not in spent and name not in undone}
 
 

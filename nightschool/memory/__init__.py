@@ -1,0 +1,1 @@
+"""The search index of methods: building it, querying it, and choosing among what it finds."""

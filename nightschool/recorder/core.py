@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
-from time import time_ns
-from typing import Any, Self, overload
+from time import monotonic, time_ns
+from typing import TYPE_CHECKING, Any, Self, overload
 
 from nightschool.formats import state, world_models
 from nightschool.formats.advice import Key
@@ -18,10 +18,14 @@ from nightschool.recorder.environment import Mode, process_goal, resolve_mode
 from nightschool.recorder.errors import Errors
 from nightschool.recorder.journal import Journal
 from nightschool.recorder.link import EXIT_SECONDS, Request, link_to
+from nightschool.recorder.methods import Methods
 from nightschool.recorder.prompts import Prompts
 from nightschool.recorder.routing import Router
 from nightschool.recorder.task import Paused, Task, current_task
 from nightschool.recorder.world_models import Ranking, Scorer
+
+if TYPE_CHECKING:
+    from nightschool.memory.index import Hit
 
 _WAIT_SECONDS = 5.0
 
@@ -56,6 +60,7 @@ class Recorder:
         self._errors = Errors(self)
         self._journal = Journal(self._writer, scrub, self._errors.memory)
         self._paused = Paused()
+        self._methods = Methods(self)
         self._prompts = Prompts(self)
         self._router = Router(self)
         self._scorers: dict[str, tuple[Key, object, Scorer]] = {}
@@ -160,6 +165,34 @@ class Recorder:
         """The tasks that every agent, of two or more, has failed in the same way. They need a person."""
         return self._errors.cross_agent_failures(limit)
 
+    def add_method(
+        self,
+        text: str,
+        id: str | int | None = None,
+        *,
+        tags: Iterable[str] = (),
+        task_type: str | None = None,
+        source: Mapping[str, Any] | None = None,
+        tests: Mapping[str, int] | None = None,
+    ) -> str | None:
+        """Add a piece of know-how to the project, to be found after the next publication. Return its id.
+
+        `source` may have url, stars, contributors and updated_at; `tests` has passed and total. A method that is not
+        valid is refused and counted, and gives None.
+        """
+        return self._methods.add(text, id, tags, task_type, source, tests)
+
+    def search(self, query: str, k: int = 10, *, timeout: float = _WAIT_SECONDS) -> "list[Hit]":
+        """The `k` methods that rank best for the query, with no relevance floor and no sampling. Records nothing."""
+        return self._methods.search(query, k, timeout)
+
+    async def asearch(self, query: str, k: int = 10, *, timeout: float = _WAIT_SECONDS) -> "list[Hit]":
+        return await self._methods.asearch(query, k, timeout)
+
+    def knowledge_pack(self, max_tokens: int = 2_000) -> str:
+        """The project's best methods and top errors as one block, byte-identical until the next publication."""
+        return self._methods.knowledge_pack(max_tokens)
+
     def stats(self) -> dict[str, Any]:
         """The model being served, and this process's backlog (in bytes) and dropped events for the project."""
         scorer = Scorer(None, self._goal)
@@ -195,10 +228,14 @@ class Recorder:
 
     def ready(self, timeout: float = _WAIT_SECONDS) -> bool:
         """For a readiness probe: load the advice, from the store or else from the copy on disk."""
-        return self.refresh(timeout) or self._holds_advice()
+        deadline = monotonic() + timeout
+        is_ready = self.refresh(timeout) or self._holds_advice()
+        return self._methods.warm_up(deadline) or is_ready
 
     async def aready(self, timeout: float = _WAIT_SECONDS) -> bool:
-        return await self.arefresh(timeout) or self._holds_advice()
+        import asyncio
+
+        return await asyncio.to_thread(self.ready, timeout)
 
     def _read(self, timeout: float) -> Request:
         if self.mode != "off":
@@ -206,6 +243,7 @@ class Recorder:
             self._errors.follow()
             self._router.follow()
         self._prompts.follow()
+        self._methods.follow()
         return self._link.ask("read", timeout)
 
     def _holds_advice(self) -> bool:

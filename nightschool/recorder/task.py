@@ -14,6 +14,7 @@ from nightschool.recorder import budgets
 from nightschool.recorder.blocks import Block, is_failure
 from nightschool.recorder.containment import contained
 from nightschool.recorder.errors import ForbiddenApproaches
+from nightschool.recorder.methods import Offer
 
 if TYPE_CHECKING:
     from nightschool.recorder.core import Recorder
@@ -41,6 +42,7 @@ class Task(Block):
         self._lock = threading.RLock()
         self._turn: str | None = None
         self._finished = self._routed = False
+        self._primaries: list[str] = []
 
     @property
     def state(self) -> list[float]:
@@ -86,6 +88,13 @@ class Task(Block):
     async def aforbidden_approaches(self, timeout: float = 2.0) -> ForbiddenApproaches:
         return await self._recorder._errors.aforbidden_approaches(self, timeout)
 
+    def methods(self, query: str, timeout: float = 5.0) -> Offer:
+        """A primary method for the query and two for context, or none if nothing is relevant."""
+        return self._recorder._methods.offer(self, query, timeout)
+
+    async def amethods(self, query: str, timeout: float = 5.0) -> Offer:
+        return await self._recorder._methods.aoffer(self, query, timeout)
+
     def spend(self, max_usd: budgets.Amount, *, timeout: float = 5.0) -> budgets.Spend:
         """Reserve money for a call, or raise BudgetExceeded or BudgetUnavailable: `with task.spend(0.10) as call`."""
         return budgets.Spend(self, max_usd, timeout)
@@ -117,6 +126,7 @@ class Task(Block):
         if error is not None:
             success = False if success is None else success
             self._journal.failure(self.agent, self.id, self._turn, None, error)
+        used = self._recorder._methods.finished(self, success, used)
         self._journal.outcome(self.id, self._turn, success, quality, expectation_match, used)
         if success in (False,):
             self._recorder._errors.attempt_failed(self, error)

@@ -1,0 +1,179 @@
+"""The library of methods."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal, LiteralString, NamedTuple
+
+from psycopg.rows import class_row
+from psycopg.types.json import Jsonb
+
+from nightschool.exceptions import NightschoolError
+from nightschool.formats.advice import Key
+from nightschool.formats.methods import GLOBAL, KIND, State, checked_method
+from nightschool.models import advice
+from nightschool.models.advice import Decision
+from nightschool.models.store import Store, lock
+
+_BEST_FIRST = "state = 'thriving' DESC, fitness DESC, successes DESC, project, id"
+
+
+@dataclass(frozen=True, slots=True)
+class Method:
+    project: str
+    id: str
+    digest: str
+    text: str
+    aliases: list[str]
+    tags: list[str]
+    task_type: str | None
+    source: dict[str, Any]
+    tests: dict[str, int]
+    origin: Literal["added", "mined", "promoted"]
+    evidence: dict[str, Any]
+    state: State
+    fitness: float
+    successes: int
+    failures: int
+    tasks: int
+    approved: bool
+    held: bool
+    since: datetime | None
+    active_at: datetime
+    changed_at: datetime
+
+    @property
+    def scope(self) -> str:
+        return "global" if self.project == GLOBAL else "project"
+
+
+class Added(NamedTuple):
+    id: str
+    result: Literal["added", "updated", "known", "over_quota"]
+
+
+def add(store: Store, project: str, checked: Sequence[Mapping[str, Any]]) -> list[Added]:
+    """Store methods that have been through `checked_method`, and say what became of each."""
+    rows = store.execute("SELECT method, result FROM nightschool.add_methods(%s, %s)", (project, Jsonb(checked)))
+    return [Added(*row) for row in rows]
+
+
+def _select(store: Store, rest: LiteralString, *parameters: object) -> list[Method]:
+    with store.cursor(row_factory=class_row(Method), binary=True) as cursor:
+        return cursor.execute(f"SELECT * FROM nightschool.methods WHERE {rest}", parameters).fetchall()
+
+
+def of_project(store: Store, project: str) -> list[Method]:
+    return _select(store, "project = %s ORDER BY id", project)
+
+
+def listed(store: Store, project: str | None, states: Sequence[State], limit: int | None = None) -> list[Method]:
+    """The best first. With a project, its own methods and the global ones."""
+    rest = f"(%s::text IS NULL OR project IN (%s, %s)) AND state = ANY(%s) ORDER BY {_BEST_FIRST} LIMIT %s"
+    return _select(store, rest, project, project, GLOBAL, list(states), limit)
+
+
+def same_lesson(store: Store, digest: str) -> list[Method]:
+    """The methods with this text, in any project or global."""
+    return _select(store, "digest = %s ORDER BY project", digest)
+
+
+def one(store: Store, project: str | None, id: str) -> Method:
+    """The method with this id or alias: the project's own, or else a global one."""
+    found = _select(store, "id = %s OR %s = ANY(aliases) ORDER BY id <> %s, project", id, id, id)
+    for owner in (project, GLOBAL) if project else {method.project for method in found[:1]}:
+        if (here := [method for method in found if method.project == owner]) and (project or here == found):
+            return here[0]
+    if not found:
+        raise NightschoolError(f"no method has the id {id!r}; `nightschool methods list --all` shows the ids")
+    where = ", ".join(sorted({repr(method.project) for method in found}))
+    raise NightschoolError(f"the method {id!r} is in project {where}; name one with --project")
+
+
+def projects(store: Store) -> list[str]:
+    """The projects with anything to learn or to publish, the global one first."""
+    rows = store.execute(
+        """SELECT project COLLATE "C" FROM nightschool.methods
+           UNION SELECT project FROM nightschool.method_offers
+           UNION SELECT project FROM nightschool.error_patterns
+           UNION SELECT project FROM nightschool.outcomes WHERE used <> '{}'"""
+    )
+    return sorted((row.project for row in rows), key=lambda project: (project != GLOBAL, project))
+
+
+def count(store: Store) -> int:
+    return int(store.execute("SELECT count(*) FROM nightschool.methods WHERE state <> 'retired'").fetchall()[0].count)
+
+
+def thriving_texts(store: Store, project: str, limit: int) -> list[str]:
+    """The best thriving methods that the project can see. Its own verdict on a lesson overrules the global one."""
+    rest = f"""state = 'thriving' AND (project = %s OR project = %s AND digest NOT IN (
+                   SELECT digest FROM nightschool.methods WHERE project = %s))
+               ORDER BY {_BEST_FIRST} LIMIT %s"""
+    return [method.text for method in _select(store, rest, project, GLOBAL, project, limit)]
+
+
+def save_standings(store: Store, project: str, reviewed: Sequence[Method]) -> None:
+    """A method that was retired or rewritten during the review is left as it is."""
+    names = "digest", "state", "fitness", "successes", "failures", "tasks", "evidence"
+    with store.transaction():
+        lock(store, "add_methods", project)
+        store.execute(
+            """UPDATE nightschool.methods m SET (state, fitness, successes, failures, tasks, evidence)
+                   = (r.state, r.fitness, r.successes, r.failures, r.tasks, r.evidence)
+               FROM jsonb_populate_recordset(NULL::nightschool.methods, %s) r
+               WHERE m.digest = r.digest AND m.project = %s AND m.state <> 'retired'""",
+            (Jsonb([{name: getattr(method, name) for name in names} for method in reviewed]), project),
+        )
+
+
+def _update(store: Store, method: Method, changes: LiteralString, *values: object) -> None:
+    query = f"UPDATE nightschool.methods SET {changes}, changed_at = now() WHERE project = %s AND id = %s"
+    store.execute(query, (*values, method.project, method.id))
+
+
+def retire(store: Store, method: Method, *, hold: bool) -> None:
+    _update(store, method, "state = 'retired', held = %s", hold)
+
+
+def restore(store: Store, method: Method) -> None:
+    """Bring a hidden method back. The next review gives it the state that its outcomes have earned."""
+    _update(store, method, "state = 'embryonic', held = false, active_at = now()")
+
+
+def approve(store: Store, method: Method) -> None:
+    """Let the text be shared, and end any hold on its global copy."""
+    _update(store, method, "approved = true")
+    query = "UPDATE nightschool.methods SET held = false WHERE digest = %s AND project = %s AND origin = 'promoted'"
+    store.execute(query, (method.digest, GLOBAL))
+
+
+def promote(store: Store, method: Method) -> bool:
+    """Make a global method of the text alone: even an id or a tag could say something about its project."""
+    fields = checked_method(method.text, f"global-{method.digest[:16]}", masked=str) | {"origin": "promoted"}
+    if add(store, GLOBAL, [fields])[0].result == "over_quota":
+        return False
+    store.execute(
+        """UPDATE nightschool.methods SET state = 'viable', since = now(), active_at = now(), changed_at = now()
+           WHERE digest = %s AND project = %s""",
+        (method.digest, GLOBAL),
+    )
+    return True
+
+
+def audit(store: Store, method: Method, action: str, decision: Decision, **detail: object) -> None:
+    advice.audit(store, Key(method.project, KIND, method.id), action, decision, detail)
+
+
+def decisions(store: Store, method: Method) -> list[dict[str, Any]]:
+    rows = store.execute(
+        """SELECT at, split_part(action, '.', 2) AS action, actor AS by, reason FROM nightschool.audit
+           WHERE project = %s AND starts_with(action, %s) AND subject = %s ORDER BY id""",
+        (method.project, f"{KIND}.", method.id),
+    )
+    return [row._asdict() for row in rows]
+
+
+def was_decided(store: Store, decision: Decision) -> bool:
+    """Whether an earlier try of the same flow run has carried the decision out."""
+    return bool(store.execute("SELECT FROM nightschool.audit WHERE run = %s", (decision.run,)).rowcount)

@@ -1,0 +1,34 @@
+"""The copy on disk of each project's search index. Advice names an index by the digest of its bytes."""
+
+import hashlib
+import os
+from contextlib import suppress
+from pathlib import Path
+
+FOLDER = "indexes"
+
+
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def read(folder: Path, project: str, digest: str) -> bytes | None:
+    """The project's copy, unless it is missing, damaged or another index."""
+    with suppress(OSError):
+        if digest_of(data := _path(folder, project).read_bytes()) == digest:
+            return data
+    return None
+
+
+def write(folder: Path, project: str, data: bytes) -> None:
+    """Replace the project's copy in one step."""
+    draft = folder / os.urandom(16).hex()
+    try:
+        draft.write_bytes(data)
+        draft.replace(_path(folder, project))
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _path(folder: Path, project: str) -> Path:
+    return folder / f"{digest_of(project.encode())[:32]}.npz"

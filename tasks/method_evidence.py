@@ -1,0 +1,98 @@
+"""What one run knows: the settings, each project's attempts, the outcomes credited to each method, and vectors."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from nightschool.formats.methods import GLOBAL
+from nightschool.memory import embedders
+from nightschool.memory.embedders import EmbedderUnavailable, Vectors
+from nightschool.models import method_history, method_indexes, methods, settings
+from nightschool.models.method_history import Attempt
+from nightschool.models.methods import Method
+from nightschool.models.store import Store
+
+_SAVED_EVERY = 512
+
+ModelUse = Literal["download", "local", "never"]
+
+
+class Credit(NamedTuple):
+    attempt: Attempt
+    queries: list[str]
+
+
+class Library:
+    """The methods that one project can see, and what its attempts say about them. Both maps are by digest."""
+
+    def __init__(self, own: list[Method], shared: list[Method], attempts: list[Attempt]) -> None:
+        digests, ids = {method.digest: method for method in own}, {method.id for method in own}
+        self.own = own
+        self.visible = own + [method for method in shared if method.digest not in digests and method.id not in ids]
+        # An id outranks an alias, and the project's own method a global one.
+        self._named = {
+            **{id: digests.get(one.digest, one) for one in shared for id in (*one.aliases, one.id)},
+            **{id: one for one in own for id in one.aliases},
+            **{one.id: one for one in own},
+        }
+        self.credits: dict[str, list[Credit]] = defaultdict(list)
+        self.offered_at: dict[str, datetime] = {}
+        for attempt in attempts:
+            for method in self._methods((id for offer in attempt.offers for id in offer.methods), attempt):
+                self.offered_at[method.digest] = attempt.at
+            if attempt.verdict is not None:
+                self._credit(attempt)
+
+    def _methods(self, ids: Iterable[str], attempt: Attempt) -> Iterator[Method]:
+        found = {method.digest: method for id in ids if (method := self._named.get(id))}
+        return (method for method in found.values() if method.since is None or method.since <= attempt.at)
+
+    def _credit(self, attempt: Attempt) -> None:
+        for method in self._methods(attempt.used or (offer.methods[0] for offer in attempt.offers), attempt):
+            offers = [offer for offer in attempt.offers if method in self._methods(offer.methods, attempt)]
+            # A method that was named but not offered was found some other way, and answers the query all the same.
+            queries = [offer.query for offer in offers or attempt.offers[-1:]]
+            self.credits[method.digest].append(Credit(attempt, list(dict.fromkeys(queries))))
+
+
+class Evidence:
+    """Attempts are read once in a run. `problem` says why some text has no vector, if any has none."""
+
+    def __init__(self, store: Store, model: ModelUse) -> None:
+        self.store, self.settings, self.now = store, settings.load(store), datetime.now(UTC)
+        self.embedded = 0
+        self.problem: str | None = None
+        self._model = model
+        self._attempts: dict[str, list[Attempt]] = {GLOBAL: []}
+
+    def attempts(self, project: str) -> list[Attempt]:
+        if project not in self._attempts:
+            self._attempts[project] = method_history.attempts(self.store, project)
+        return self._attempts[project]
+
+    def library(self, project: str) -> Library:
+        shared = [] if project == GLOBAL else methods.of_project(self.store, GLOBAL)
+        return Library(methods.of_project(self.store, project), shared, self.attempts(project))
+
+    def vectors(self, texts: Iterable[str]) -> dict[str, Vectors]:
+        """The stored vectors of these texts, after embedding those that are new if the model can be had."""
+        name, wanted = self.settings.memory.embedder, set(texts)
+        found = method_indexes.vectors(self.store, name, wanted)
+        # Texts of one length make a batch with no padding.
+        if (missing := sorted(wanted - found.keys(), key=len)) and self._model != "never" and not self.problem:
+            try:
+                embedder = embedders.load(name, download=self._model == "download")
+                for start in range(0, len(missing), _SAVED_EVERY):
+                    batch = missing[start : start + _SAVED_EVERY]
+                    new = dict(zip(batch, (row.tobytes() for row in embedder(batch).astype("<f4")), strict=True))
+                    if found and len(next(iter(found.values()))) != len(new[batch[0]]):
+                        raise EmbedderUnavailable(f"the vectors of {name} have changed size; give it a new name")
+                    method_indexes.save_vectors(self.store, name, new)
+                    found |= new
+                    self.embedded += len(new)
+            except EmbedderUnavailable as error:
+                self.problem = str(error)
+        return {text: np.frombuffer(vector, dtype="<f4") for text, vector in found.items()}

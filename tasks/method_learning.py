@@ -1,0 +1,134 @@
+"""A whole round of method learning, and the actions of operators. Commands call these without Prefect."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Literal
+
+from nightschool.exceptions import NightschoolError, StoreUnavailable
+from nightschool.formats.methods import GLOBAL, SEARCHED
+from nightschool.models import method_indexes, methods
+from nightschool.models.advice import Decision
+from nightschool.models.methods import Method
+from nightschool.models.store import Store, lock
+from nightschool.tasks import method_review
+from nightschool.tasks.method_evidence import Evidence
+from nightschool.tasks.method_mining import mine
+from nightschool.tasks.method_publishing import Publication, publish
+from nightschool.tasks.method_review import Change
+
+Action = Literal["approve", "demote", "retire", "restore"]
+
+
+@dataclass
+class Round:
+    changes: list[Change] = field(default_factory=list)
+    publications: list[Publication] = field(default_factory=list)
+    reuse_patterns: list[Method] = field(default_factory=list)
+    embedded: int = 0
+    text_only_because: str | None = None
+    problems: dict[str, str] = field(default_factory=dict)
+
+    @contextmanager
+    def going_on(self, store: Store, project: str) -> Iterator[None]:
+        """One project's trouble does not stop the others."""
+        try:
+            yield
+        except Exception as error:
+            if store.broken or isinstance(error, StoreUnavailable):
+                raise
+            self.problems[project] = f"{type(error).__name__}: {error}"
+
+
+def learn(store: Store, project: str | None = None) -> Round:
+    """Mine, review, promote and publish. Every step works from the recorded attempts, so a retry repeats nothing."""
+    evidence, done = Evidence(store, "download"), Round()
+    rules = evidence.settings.governance
+    chosen = [name for name in methods.projects(store) if project in (None, name) and name != GLOBAL]
+    for name in chosen:
+        with done.going_on(store, name):
+            done.changes += _mine_and_review(evidence, name)
+    done.changes += method_review.review(evidence, GLOBAL, {}) + method_review.demote_declining(store)
+    for name in chosen:
+        with done.going_on(store, name):
+            done.changes += method_review.promote(store, name, rules)
+
+    fit = methods.listed(store, project, ["thriving", "viable"])
+    done.reuse_patterns = [method for method in fit if method_review.is_reuse_pattern(method, rules)]
+    everyone = methods.projects(store)
+    # Every project's index holds the global methods.
+    for name in everyone if GLOBAL in everyone else chosen:
+        with done.going_on(store, name):
+            done.publications.append(publish(evidence, name))
+    method_indexes.prune(store)
+    done.embedded, done.text_only_because = evidence.embedded, evidence.problem
+    return done
+
+
+def _mine_and_review(evidence: Evidence, project: str) -> list[Change]:
+    added, retries = mine(evidence, project)
+    mined = [Change(project, id, "mined", "the same approach resolved the same error on several tasks") for id in added]
+    return mined + method_review.review(evidence, project, retries)
+
+
+def check_for_harm(store: Store) -> list[Change]:
+    """Undo the promotion of any method that is failing where it is used now, without waiting for the night."""
+    if not any(one.origin == "promoted" for one in methods.listed(store, GLOBAL, SEARCHED)):
+        return []
+    evidence = Evidence(store, "never")
+    method_review.review(evidence, GLOBAL, {})
+    if demoted := method_review.demote_declining(store):
+        _republish(evidence, GLOBAL)
+    return demoted
+
+
+def act(store: Store, action: Action, project: str, id: str, decision: Decision) -> str:
+    """Carry out an operator's action, publish its effect at once, and say what happened."""
+    evidence = Evidence(store, "local")
+    rules = evidence.settings.governance
+    with store.transaction():
+        lock(store, "promotions")
+        method = methods.one(store, project, id)
+        if not methods.was_decided(store, decision):
+            _apply(store, action, method, decision)
+    changes = method_review.demote_declining(store)
+    if action == "restore":
+        method_review.review(evidence, method.project, {} if method.project == GLOBAL else mine(evidence, project)[1])
+    elif action == "approve":
+        changes += method_review.promote(store, method.project, rules)
+    _republish(evidence, GLOBAL if changes or action == "demote" else method.project)
+
+    method = methods.one(store, method.project, method.id)
+    if action == "demote":
+        return f"{method.id} is no longer global, and stays so until `nightschool methods approve`."
+    if action != "approve":
+        return f"{method.id} is now {method.state}."
+    if any(change.id == method.id and change.what == "promoted" for change in changes):
+        return f"{method.id} is approved, and is now global."
+    return f"{method.id} is approved. It is not promoted now: {method_review.obstacle(store, method, rules)}."
+
+
+def _apply(store: Store, action: Action, method: Method, decision: Decision) -> None:
+    shared = next((one for one in methods.same_lesson(store, method.digest) if one.project == GLOBAL), None)
+    if action == "demote":
+        if shared is None or shared.origin != "promoted":
+            raise NightschoolError(f"{method.id!r} has not been promoted; `nightschool methods retire` hides a method")
+        # A run's id may be in the audit trail once only, and this writes an entry for each project.
+        method_review.demote(store, shared, Decision(decision.by, decision.reason), hold=True)
+        return
+    if action == "retire":
+        methods.retire(store, method, hold=True)
+    elif method == shared and (action == "approve" or method.origin == "promoted"):
+        raise NightschoolError(f"{method.id!r} is a global method; approve the project's method that it came from")
+    elif action == "approve":
+        methods.approve(store, method)
+    elif method.state in SEARCHED:
+        raise NightschoolError(f"{method.id!r} is {method.state}, so there is nothing to restore")
+    else:
+        methods.restore(store, method)
+    methods.audit(store, method, action, decision)
+
+
+def _republish(evidence: Evidence, project: str) -> None:
+    for name in methods.projects(evidence.store) if project == GLOBAL else [project]:
+        publish(evidence, name)

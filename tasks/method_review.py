@@ -1,0 +1,148 @@
+"""Moving methods through their lifecycle, and in and out of global scope."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from datetime import datetime
+from statistics import fmean
+from typing import NamedTuple
+
+from nightschool.formats.methods import GLOBAL, SEARCHED
+from nightschool.learning.method_lifecycle import standing
+from nightschool.models import alerts, methods
+from nightschool.models.advice import Decision
+from nightschool.models.method_history import Attempt
+from nightschool.models.method_settings import GovernanceSettings
+from nightschool.models.methods import Method
+from nightschool.models.store import Store, lock
+from nightschool.tasks.method_evidence import Evidence
+
+AWAITING_APPROVAL = "its text was mined from the project's tasks, so it waits for `nightschool methods approve`"
+
+_BY = "promote-patterns"
+_CITED = 20
+
+
+class Change(NamedTuple):
+    project: str
+    id: str
+    what: str
+    why: str
+
+
+def review(evidence: Evidence, project: str, retries: Mapping[str, list[Attempt]]) -> list[Change]:
+    """Judge a project's methods by its attempts, or the global ones by those of every project that is offered them."""
+    outcomes = {digest: {id(attempt): attempt for attempt in attempts} for digest, attempts in retries.items()}
+    offered_at: dict[str, datetime] = {}
+    judged = [method for method in methods.of_project(evidence.store, project) if method.state != "retired"]
+    if not judged:
+        return []
+    for name in methods.projects(evidence.store) if project == GLOBAL else [project]:
+        library = evidence.library(name)
+        for digest, credits in library.credits.items():
+            outcomes.setdefault(digest, {}).update({id(credit.attempt): credit.attempt for credit in credits})
+        offered_at |= {digest: max(at, offered_at.get(digest, at)) for digest, at in library.offered_at.items()}
+
+    changed, changes = [], []
+    for old in judged:
+        new = _judged(evidence, old, outcomes.get(old.digest, {}).values(), offered_at.get(old.digest, old.active_at))
+        if new != old:
+            changed.append(new)
+        if new.state != old.state:
+            record = f"fitness {new.fitness:.2f}, {new.successes:,} successes and {new.failures:,} failures"
+            changes.append(Change(project, new.id, f"{old.state} to {new.state}", record))
+    methods.save_standings(evidence.store, project, changed)
+    return changes
+
+
+def _judged(evidence: Evidence, method: Method, credited: Iterable[Attempt], offered_at: datetime) -> Method:
+    attempts = sorted((one for one in credited if one.at >= (method.since or one.at)), key=lambda one: one.at)
+    idle = evidence.now - max(method.active_at, offered_at, *(attempt.at for attempt in attempts[-1:]))
+    outcomes = [bool(attempt.success) for attempt in attempts]
+    state, fitness = standing(outcomes, idle.days, evidence.settings.governance)
+    solved = list(dict.fromkeys(attempt.task for attempt in attempts if attempt.success))
+    cited = {name: value for name, value in method.evidence.items() if name not in ("tasks", "expectation_match")}
+    if solved and method.project != GLOBAL:
+        cited["tasks"] = solved[:_CITED]
+    if matches := [attempt.expectation_match for attempt in attempts if attempt.expectation_match is not None]:
+        cited["expectation_match"] = round(fmean(matches), 6)
+    return replace(
+        method,
+        state="viable" if state == "embryonic" and method.origin == "promoted" else state,
+        fitness=round(fitness, 6),
+        successes=sum(outcomes),
+        failures=len(outcomes) - sum(outcomes),
+        tasks=len(solved),
+        evidence=cited,
+    )
+
+
+def is_reuse_pattern(method: Method, rules: GovernanceSettings) -> bool:
+    is_fit = method.state in ("viable", "thriving") and method.fitness >= rules.recovery_fitness
+    return is_fit and method.tasks >= rules.reuse_tasks
+
+
+def obstacle(store: Store, method: Method, rules: GovernanceSettings) -> str | None:
+    """Why a project's method cannot be promoted now, if it cannot."""
+    alike = {one.project: one for one in methods.same_lesson(store, method.digest)}
+    shared, match = alike.pop(GLOBAL, None), method.evidence.get("expectation_match", 1.0)
+    projects = sum(one.successes > 0 for one in alike.values())
+    if shared and shared.state != "retired":
+        return "it is global already"
+    if shared and (shared.held or shared.origin != "promoted"):
+        return "it was taken out of global scope, and is held until `nightschool methods approve`"
+    if method.state != "thriving":
+        return f"it is {method.state}, not thriving"
+    if method.tasks < rules.promotion_successes:
+        return f"it has solved {method.tasks} of the {rules.promotion_successes} distinct tasks needed"
+    if match < rules.promotion_expectation_match:
+        return f"its mean expectation match is {match:.2f}, under {rules.promotion_expectation_match:g}"
+    if projects < rules.promotion_projects:
+        return f"it has worked in {projects} of the {rules.promotion_projects} projects needed"
+    if method.origin == "mined" and not (method.approved or method.project in rules.share_mined_from):
+        return AWAITING_APPROVAL
+    return None
+
+
+def promote(store: Store, project: str, rules: GovernanceSettings) -> list[Change]:
+    changes = []
+    with store.transaction():
+        lock(store, "promotions")
+        for method in methods.listed(store, project, ["thriving"]):
+            if method.project == GLOBAL:
+                continue
+            if (why_not := obstacle(store, method, rules)) == AWAITING_APPROVAL:
+                alerts.add(store, project, "methods.awaiting_approval", method.id, method.digest, {"id": method.id})
+                changes.append(Change(project, method.id, "awaits approval", AWAITING_APPROVAL))
+            elif why_not is None and methods.promote(store, method):
+                why = f"thriving at fitness {method.fitness:.2f}, with {method.tasks:,} distinct tasks solved"
+                methods.audit(store, method, "promote", Decision(_BY, why), **method.evidence)
+                changes.append(Change(project, method.id, "promoted", why))
+    return changes
+
+
+def demote_declining(store: Store) -> list[Change]:
+    with store.transaction():
+        lock(store, "promotions")
+        return list(_demotions(store))
+
+
+def _demotions(store: Store) -> Iterator[Change]:
+    for shared in methods.of_project(store, GLOBAL):
+        if shared.origin != "promoted" or shared.state == "retired":
+            continue
+        sources = [one for one in methods.same_lesson(store, shared.digest) if one.project != GLOBAL]
+        is_backed = any(one.state not in ("declining", "retired", "embryonic") for one in sources)
+        if shared.state == "declining" or not is_backed:
+            why = "it is declining where it was shared" if is_backed else "its source has declined or been withdrawn"
+            # Its source may go on thriving at home, and would then be promoted again every night.
+            demote(store, shared, Decision(_BY, why), hold=is_backed)
+            yield Change(GLOBAL, shared.id, "demoted", why)
+
+
+def demote(store: Store, shared: Method, decision: Decision, *, hold: bool) -> None:
+    """Take a method out of global scope. The caller's transaction must hold the lock on promotions."""
+    methods.retire(store, shared, hold=hold)
+    for method in methods.same_lesson(store, shared.digest):
+        methods.audit(store, method, "demote", decision)
+    if shared.state in SEARCHED:
+        alerts.add(store, GLOBAL, "methods.demoted", shared.id, str(shared.changed_at), {"by": decision.by})
