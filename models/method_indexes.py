@@ -65,7 +65,8 @@ def current(store: Store, project: str) -> bytes | None:
         """SELECT i.data FROM nightschool.serving JOIN nightschool.advice a USING (project, kind, name, version)
            JOIN nightschool.method_indexes i ON i.project = a.project AND i.digest = a.body ->> 'index'
            WHERE a.project = %(project)s AND kind = %(kind)s AND NOT EXISTS (
-               SELECT FROM nightschool.methods m WHERE m.project IN (%(project)s, %(global)s) AND m.changed_at > a.at)""",
+               SELECT FROM nightschool.methods m
+               WHERE m.project IN (%(project)s, %(global)s) AND m.changed_at > a.at)""",
         {"project": project, "kind": KIND, "global": GLOBAL},
         binary=True,
     ).fetchone()

@@ -20,10 +20,10 @@ MAX_QUERIES = 200
 
 _K1, _B = 1.2, 0.75
 _TAUGHT_K1 = 1.2
-_TAUGHT_TERMS = 0.5
-_TAUGHT_VECTOR = 2.0
+_TAUGHT_TERMS = 1.0
+_TAUGHT_VECTOR = 3.0
 _TAUGHT_PRIOR = 2.0
-_CENTRING = 0.7
+_CENTRING = 0.5
 _CENTRING_PRIOR = 50
 # A success with no `used` may be owed to a context method, or to none.
 _UNNAMED_WEIGHT = 0.25
@@ -209,7 +209,7 @@ def _quantised(vectors: Vectors) -> tuple[Array, Array]:
 
 
 def _links(entries: Sequence[Entry], showings: Iterable[Showing], threshold: float, now: datetime) -> dict[str, Array]:
-    """A trail that each showing deepens and time fades. A pair that also succeeds has a synergy link, twice as strong."""
+    """A trail that each showing deepens and time fades. A pair that succeeds has a synergy link, which doubles it."""
     row_of = {entry.id: row for row, entry in enumerate(entries)}
     trails: dict[tuple[int, int], list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
     for ids, at, success in showings:

@@ -21,9 +21,9 @@ Array = NDArray[Any]
 EXACT_UP_TO = 2_000
 _SHORTLIST = 600
 _TEXT_WEIGHT = 0.3
-_TEXT_ALONE_WEIGHT = 1.0
-# Puts a cosine of 0.22 with no word in common, about the best that an unrelated text gets, at the relevance floor.
-_STEEPNESS = 1.6
+_TEXT_ALONE_WEIGHT = 1.2
+# Puts a cosine of 0.25 with no word in common, about the best that an unrelated text gets, at the relevance floor.
+_STEEPNESS = 1.4
 _SHORT_QUERY = 3
 _CONFIDENCE_SWAY = 0.2
 _LINK_SWAY = 0.03
