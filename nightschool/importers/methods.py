@@ -10,7 +10,8 @@ import yaml
 from nightschool.formats.methods import checked_method
 from nightschool.importers.files import SUFFIXES, BadRecord, read_records
 
-KEYS = ("id", "text", "tags", "task_type", "source", "tests")
+# In the order in which `checked_method` takes them.
+KEYS = ("text", "id", "tags", "task_type", "source", "tests")
 
 _MARKDOWN = (".md", ".markdown")
 _MAX_MARKDOWN = 1 << 20
@@ -49,7 +50,7 @@ def _checked(record: Any) -> dict[str, Any] | BadRecord:
     if unknown := record.keys() - {*KEYS} - _EXPORTED:
         return BadRecord(f"{min(unknown)!r} is not a key of a method; use {', '.join(KEYS)}")
     try:
-        return checked_method(**{key: record.get(key) for key in KEYS})
+        return checked_method(*map(record.get, KEYS))
     except ValueError as error:
         return BadRecord(str(error))
 
