@@ -51,11 +51,11 @@ os.environ["NIGHTSCHOOL_EMBEDDER"] = "benchmarks.methods:random_vectors"
 assert rec.ready(60)
 times = []
 for query in queries:
-    started = time.perf_counter()
+    started, worked = time.perf_counter(), time.process_time()
     hits = rec.search(query, 7)
-    times.append(time.perf_counter() - started)
+    times.append((time.perf_counter() - started, time.process_time() - worked))
     assert len(hits) == 7 and hits[0].parts["cosine"]
-print(statistics.median(times) * 1e3, megabytes("VmHWM") - before)
+print(*(statistics.median(column) * 1e3 for column in zip(*times)), megabytes("VmHWM") - before)
 """
 
 
@@ -186,8 +186,8 @@ def search(home: Home) -> Iterator[Figure]:
     output = subprocess.check_output(
         [sys.executable, "-c", _AGENT], input=json.dumps(queries), text=True, cwd=ROOT, env=os.environ | elsewhere
     )
-    milliseconds, megabytes = map(float, output.split())
-    yield Figure("rec.search among 50,100 methods, median ms", milliseconds, "", at_most=6)
+    milliseconds, processor, megabytes = map(float, output.split())
+    yield Figure("rec.search among 50,100 methods, median ms", milliseconds, f"{processor:.2f} of CPU", at_most=6)
     yield Figure("the agent's peak memory growth, MB", megabytes, "with numpy, and the download", at_most=200)
 
 

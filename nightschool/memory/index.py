@@ -130,12 +130,14 @@ class Index:
     def _shortlist(self, text: Array, vector: Vectors | None, size: int) -> Array:
         if len(self) <= max(EXACT_UP_TO, size):
             return np.arange(len(self))
-        rows = np.flatnonzero(text)
+        rows = np.flatnonzero(text > 0)
         if len(rows) > size:
             rows = rows[np.argpartition(-text[rows], size)[:size]]
         if vector is None:
             return np.union1d(rows, np.arange(size - len(rows)))
-        distance = np.bitwise_count(self._codes ^ sign_codes(vector[None])).sum(axis=0, dtype=np.int32)
+        distance = np.zeros(len(self), dtype=np.int32)
+        for words, word in zip(self._codes, sign_codes(vector[None]), strict=True):
+            distance += np.bitwise_count(words ^ word)
         return np.union1d(rows, np.argpartition(distance, size)[:size])
 
     def _cosines(self, rows: Array, vector: Vectors | None) -> tuple[Array, Array, Array]:

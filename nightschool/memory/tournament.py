@@ -13,6 +13,8 @@ _COLD = 3
 _COLD_EXPLORATION, _EXPLORATION = 0.2, 0.1
 _AS_RELEVANT = 0.93
 _SHARPNESS = 8
+# Records stand still between publications, so plain sampling spends too long on the weaker methods.
+_TILT = 0.5
 
 
 def choose(hits: Sequence[Hit], task_type: str | None, chance: random.Random) -> list[Hit]:
@@ -28,9 +30,9 @@ def choose(hits: Sequence[Hit], task_type: str | None, chance: random.Random) ->
 
     def merit(hit: Hit) -> float:
         wins, losses = records[hit.id]
-        graduated = wins + losses >= GRADUATION
-        rate = chance.betavariate(wins + 1, losses + 1) if graduated else (wins + 1) / (wins + losses + 2)
-        return rate * _weight(hit, candidates[0])
+        mean = (wins + 1) / (wins + losses + 2)
+        rate = chance.betavariate(wins + 1, losses + 1) if wins + losses >= GRADUATION else mean
+        return rate * (1 + _TILT * (mean - 0.5)) * _weight(hit, candidates[0])
 
     novices = [hit for hit in candidates if sum(records[hit.id]) < GRADUATION]
     exploration = _COLD_EXPLORATION if min(map(sum, records.values())) < _COLD else _EXPLORATION

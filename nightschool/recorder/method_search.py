@@ -83,8 +83,10 @@ class Searcher:
 
     def warm_up(self, deadline: float) -> bool:
         """Load the index and the model. Only this may download the model, and it goes on past the deadline."""
-        if (index := self._current(deadline)) and index.embedder:
-            self._model(index.embedder, deadline, download=True)
+        if (index := self._current(deadline)) and (name := index.embedder):
+            is_loaded = self._model(name, deadline, download=False) is not None
+            if not is_loaded and seconds_until(deadline):
+                self._model(name, deadline, download=True)
         return index is not None
 
     def _current(self, deadline: float) -> "Index | None":
