@@ -1,6 +1,7 @@
 """Adding methods, finding them, and offering them to a task."""
 
 import random
+import re
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -29,6 +30,7 @@ _REMEMBERED_TASKS = 4_096
 # No tokenizer is at hand, and English takes about 4 bytes a token, so this errs on the short side.
 _BYTES_A_TOKEN = 3
 _ERROR_LENGTH = 200
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f\x7f-\x9f]")
 _chance = random.SystemRandom()
 
 
@@ -52,7 +54,8 @@ class Offer:
 
 
 def _quoted(text: str) -> str:
-    return "\n".join(f"> {printable(line.expandtabs(4))}".rstrip() for line in text.splitlines())
+    shown = _CONTROL.sub(lambda found: printable(found[0]), text)
+    return "\n".join(f"> {line}".rstrip() for line in shown.splitlines())
 
 
 @cache
@@ -85,6 +88,8 @@ class Methods:
             if self._recorder.project == GLOBAL:
                 raise ValueError("an agent cannot add a global method; use `nightschool methods add --global`")
             fields = checked_method(text, *details, masked=self._journal.text)
+            if fields["text"] in ("", "<withheld>"):
+                raise ValueError("`scrub` left nothing of a method's text")
             self._journal.write("method", at=events.now(), **fields)
             return str(fields["id"])
         return None
