@@ -16,8 +16,6 @@ EXPORTS: dict[str, LiteralString] = {
     "transitions": f"""SELECT project, agent, task, at, action, ok, previous, states
                        FROM nightschool.transitions {_WHERE} ORDER BY project, agent, at, id""",
     "outcomes": f"SELECT * FROM nightschool.attempts {_WHERE} ORDER BY project, started_at, task, attempt",
-    "failures": f"""SELECT project, agent, task, at, tool, error_type, message
-                    FROM nightschool.failures {_WHERE} ORDER BY project, at, id""",
     "rankings": f"SELECT project, agent, task, at, scores FROM nightschool.rankings {_WHERE} ORDER BY project, at, id",
 }
 

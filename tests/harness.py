@@ -84,7 +84,8 @@ class Service:
     def client(self):
         server = self.server
         auth = tuple(server.login().split(":"))
-        with httpx.Client(base_url=f"{server.url}/api", auth=auth, trust_env=False, verify=False, timeout=30) as client:
+        with httpx.Client(base_url=f"{server.url}/api", auth=auth, trust_env=False, verify=False, timeout=60) as client:
+            client.headers["Connection"] = "close"  # A busy server may drop a kept connection just as it is reused.
             token = eventually(lambda: client.get("/csrf-token", params={"client": "tests"}).json().get("token"))
             client.headers.update({"Prefect-Csrf-Token": token, "Prefect-Csrf-Client": "tests"})
             yield client

@@ -9,6 +9,7 @@ from nightschool.cli import options
 from nightschool.cli.output import echo_json, echo_table
 from nightschool.cli.world_models import by_option, reason_option
 from nightschool.deployments.store import opened
+from nightschool.exceptions import NightschoolError
 from nightschool.formats.routing import keys
 from nightschool.formats.text import printable
 from nightschool.home import Home

@@ -230,7 +230,8 @@ def _exceeded(refusal: dict[str, Any], project: str, requested: Decimal) -> Budg
     name = [refusal["name"]] if refusal["name"] else []
     scope = shlex.join([level, *name, *([] if level == "day" else ["--project", project])])
     next_step = (
-        f"It is paused until someone runs `nightschool budget raise {scope} --to USD` or `nightschool budget ack {scope}`"
+        f"It is paused until someone runs `nightschool budget raise {scope} --to USD` "
+        f"or `nightschool budget ack {scope}`"
         if paused
         else "Try again when the calls under way have settled"
     )
