@@ -242,8 +242,8 @@ class Recorder:
             self._link.shelf.follow(Key(self.project, world_models.KIND, self.name))
             self._errors.follow()
             self._router.follow()
+            self._methods.follow()
         self._prompts.follow()
-        self._methods.follow()
         return self._link.ask("read", timeout)
 
     def _holds_advice(self) -> bool:

@@ -80,7 +80,7 @@ class Methods:
     def warm_up(self, deadline: float) -> bool:
         """Load what search needs, and return whether there are methods to search."""
         with contained():
-            return self._searcher.warm_up(deadline)
+            return self._recorder.mode != "off" and self._searcher.warm_up(deadline)
         return False
 
     def add(self, text: str, *details: object) -> str | None:
