@@ -12,6 +12,7 @@ from textwrap import shorten
 from typing import Any, get_args
 
 import click
+from click.core import ParameterSource
 
 from nightschool.cli import options
 from nightschool.cli.output import echo_json, echo_table, json_line
@@ -92,6 +93,9 @@ def add(
 def import_methods(paths: tuple[Path, ...], project: str, is_global: bool) -> None:
     """Import JSON Lines, Markdown files, or folders of them. A bad record costs only itself, and the exit code is 1."""
     tally: Counter[str] = Counter()
+    is_directed = (
+        is_global or click.get_current_context().get_parameter_source("project") is not ParameterSource.DEFAULT
+    )
 
     def refuse(where: str, why: object) -> None:
         tally["refused"] += 1
@@ -103,6 +107,8 @@ def import_methods(paths: tuple[Path, ...], project: str, is_global: bool) -> No
         for where, fields in (found for path in paths for found in read_methods(path)):
             if isinstance(fields, BadRecord):
                 refuse(where, fields)
+            elif (origin := fields.pop("exported_from", None)) not in (None, project) and not is_directed:
+                refuse(where, f"it was exported from project {origin!r}; say where it goes with --project or --global")
             elif (first := first_with.setdefault(fields["id"], (where, fields["digest"])))[1] != fields["digest"]:
                 refuse(where, f"the id {fields['id']!r} has another text in {first[0]}")
             else:

@@ -16,7 +16,7 @@ KEYS = ("text", "id", "tags", "task_type", "source", "tests")
 _MARKDOWN = (".md", ".markdown")
 _MAX_MARKDOWN = 1 << 20
 _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
-# `export` writes these too. They describe one store, so importing them means nothing.
+# `export` writes these too. They describe one store, and are not imported.
 _EXPORTED = {"project", "scope", "state"}
 
 
@@ -50,7 +50,7 @@ def _checked(record: Any) -> dict[str, Any] | BadRecord:
     if unknown := record.keys() - {*KEYS} - _EXPORTED:
         return BadRecord(f"{min(unknown)!r} is not a key of a method; use {', '.join(KEYS)}")
     try:
-        return checked_method(*map(record.get, KEYS))
+        return checked_method(*map(record.get, KEYS)) | {"exported_from": record.get("project")}
     except ValueError as error:
         return BadRecord(str(error))
 

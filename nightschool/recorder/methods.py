@@ -150,8 +150,9 @@ class Methods:
     def finished(self, task: "Task", success: bool | None, used: Iterable[object]) -> list[str]:
         """Remember whom a content failure counts against. Return `used` as ids, since it may be read only once."""
         ids: list[str] = []
+        is_one = isinstance(used, str) or hasattr(used, "id")
         with self._journal.refusing():
-            ids = [identifier(getattr(one, "id", one)) for one in ([used] if isinstance(used, str) else used or ())]
+            ids = [identifier(getattr(one, "id", one)) for one in ([used] if is_one else used or ())]
         if success in (False,) and task.id is not None and task._turn is not None and (ids or task._primaries):
             if not self._recorder._errors.memory.last_fault(task._turn).infrastructure:
                 self._blame.setdefault(task.id, {})[task._turn] = ids or task._primaries

@@ -257,7 +257,10 @@ def _on_copies(predicate: Callable[..., object]) -> Expression:
 
     def holds(entity: Entity, proposal: Proposal) -> object:
         answer = predicate(copy_of(entity), proposal.copy()) if takes_proposal else predicate(copy_of(entity))
-        if type(answer) is not bool and (inspect.isawaitable(answer) or inspect.isgenerator(answer)):
+        if type(answer) is not bool and (
+            isinstance(answer, tuple) or inspect.isawaitable(answer) or inspect.isgenerator(answer)
+        ):
+            # Each of these is true whatever it holds, as `(False, "too late")` is.
             getattr(answer, "close", bool)()
             raise Undecidable(f"the predicate returned a {type(answer).__name__}, not an answer")
         return answer

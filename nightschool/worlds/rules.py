@@ -60,6 +60,12 @@ def compile_assignment(target: str, value: object) -> tuple[list[str], Expressio
         raise RuleParseError(f"cannot set {target!r}: an entity's {path[-1]} is not an attribute")
     if not isinstance(value, str):
         return path, values.constant(value)
+    if not _DECIMAL.fullmatch(value.strip()) and re.fullmatch(
+        rf"[\w.]+[+*][\w.]+|(?:self\.)?(?:{re.escape(target)}|{path[-1]})-[\w.]+", value.strip()
+    ):
+        raise RuleParseError(
+            f"cannot parse {value!r}: arithmetic needs spaces around + - *, and such text needs quotes"
+        )
     parser = _Parser(value)
     return path, parser.whole(parser.value)
 

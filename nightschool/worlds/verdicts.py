@@ -68,6 +68,10 @@ class VerdictOutcome(BaseModel):
     message: str | None = None
     dry_run: bool = False
 
+    def __bool__(self) -> bool:
+        """True only for ALLOW, so that `if world.propose(...)` does not act on a denial."""
+        return self.status is VerdictStatus.ALLOW
+
 
 def verdict_schema() -> dict[str, Any]:
     """The JSON Schema of a verdict."""

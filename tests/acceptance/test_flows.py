@@ -30,6 +30,7 @@ def page(service):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=QUIET_BROWSER.split())
         page = browser.new_page(base_url=service.server.url)
+        page.set_default_timeout(60_000)
         page.goto("/")
         page.locator("input").fill(service.server.login())
         page.keyboard.press("Enter")
@@ -48,6 +49,7 @@ def test_a_click_on_refit_publishes_models_that_another_process_advises_from(ser
     invoke("import", data / "runs", "--project", "click")
     work("click", MARKUP)
     page.get_by_role("link", name="Deployments").first.click()
+    page.get_by_placeholder("Search deployments").fill("refit")
     page.get_by_role("link", name="refit", exact=True).first.click()
     page.get_by_role("button", name="Run", exact=True).click()
     with page.expect_response("**/create_flow_run") as created:

@@ -226,3 +226,10 @@ def test_import_export_search_retire_and_restore(store, rec, tmp_path):
 def test_weights_that_do_not_sum_to_one_are_refused(store, tmp_path):
     with pytest.raises(NightschoolError, match=r"deep_conf: .* sum to 1, not 1\.25"):
         configure(store, tmp_path, "[deep_conf]\nretrieval_weight = 0.5")
+
+
+def test_an_export_of_another_project_is_not_imported_unless_told_where(store, tmp_path):
+    invoke("methods", "add", "Ask for the order number", "--project", "shop")
+    (tmp_path / "all.jsonl").write_text(invoke("methods", "export"))
+    assert "exported from project 'shop'" in cli("methods", "import", tmp_path / "all.jsonl", code=1).stderr
+    assert "1 added" in invoke("methods", "import", tmp_path / "all.jsonl", "--project", "copy")

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import threading
 import uuid
 from collections import Counter
 
@@ -105,10 +104,10 @@ def test_with_no_store_the_default_is_served():
 
 def test_mode_off_touches_nothing_until_a_prompt_is_used(on_trial, tmp_path, monkeypatch):
     monkeypatch.setenv("NIGHTSCHOOL_HOME", str(tmp_path / "other"))
-    threads, on_trial.rec = threading.active_count(), Recorder("desk", mode="off")
+    on_trial.rec = Recorder("desk", mode="off")
     assert on_trial.rec.refresh()
     assert on_trial.rec.flush()
-    assert (threading.active_count(), (tmp_path / "other").exists()) == (threads, False)
+    assert (on_trial.rec._link._thread, (tmp_path / "other").exists()) == (None, False)
     on_trial.work()
     assert on_trial.texts() == {DEFAULT, BETTER}
 

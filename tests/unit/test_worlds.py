@@ -205,3 +205,19 @@ def test_a_verdict_other_than_allow_changes_nothing(proposals):
         changed = before != [entity.model_dump() for entity in world.entities.values()]
         assert changed == (verdict.status == "ALLOW" and not proposal["dry_run"])
         assert sum(entity.attributes["n"] for entity in world.entities.values()) == 10
+
+
+def test_a_predicate_that_returns_a_pair_fails_and_a_denial_is_false():
+    world = WorldModel(
+        entities=[Entity(id="e", type="T", state="A")],
+        transitions=[Transition(name="Go", entity_type="T", from_state="A", to_state="B")],
+        constraints=[Constraint(name="G", applies_to="Go", predicate=lambda entity: (False, "late"))],
+    )
+    verdict = world.propose(entity_id="e", transition="Go")
+    assert (verdict.status, bool(verdict)) == ("DENY", False)
+
+
+@pytest.mark.parametrize("value", ["count+1", "count-1", "price*2"])
+def test_arithmetic_without_spaces_is_refused_and_not_stored_as_text(value):
+    with pytest.raises(ValueError, match="needs spaces"):
+        Transition(name="Go", entity_type="T", from_state="A", to_state="B", sets={"count": value})
