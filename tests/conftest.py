@@ -86,6 +86,7 @@ def shared_service(tmp_path_factory):
     service = Service(Home(tmp_path_factory.mktemp("service")))
     try:
         service.up()
+        service.stop_schedules()
         yield service
     finally:
         service.cli("down")

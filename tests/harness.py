@@ -99,6 +99,13 @@ class Service:
             response = eventually(send).raise_for_status()
             return response.json() if response.content else None
 
+    def stop_schedules(self):
+        """A scheduled run could otherwise do a test's work before the test does."""
+        with self.client() as client:
+            for deployment in map(self.deployment, ("cycle", "catch-up")):
+                path = f"/deployments/{deployment['id']}/schedules/{deployment['schedules'][0]['id']}"
+                eventually(lambda path=path: client.patch(path, json={"active": False}).is_success)
+
     def deployment(self, flow):
         return self.server.get(f"/deployments/name/{flow}/{flow}")
 

@@ -31,7 +31,7 @@ def test_the_default_schedules_a_second_up_and_doctor(service):
     crons = [service.deployment(flow)["schedules"][0]["schedule"]["cron"] for flow in ("cycle", "catch-up")]
     assert crons == ["0 3 * * *", "*/5 * * * *"]
     assert f"already up, and nothing was changed: {service.server.url}" in service.up().stdout
-    assert "cycle: 0 3 * * * (UTC)" in cli("doctor", code=None).stdout
+    assert "cycle is paused or has no active schedule" in cli("doctor", code=1).stdout
 
 
 def test_a_taken_port_is_named(own_service):
@@ -77,7 +77,9 @@ def test_up_recovers_from_a_kill_keeps_operators_schedules_fires_by_itself_and_l
     cli("config", "apply", tmp_path / "nightschool.toml")
     [scheduled, *_] = eventually(lambda: runs(refit, state={"type": {"any_": ["COMPLETED"]}}), 150)
     assert scheduled["auto_scheduled"]
-    assert "completed at" in cli("doctor").stdout
+    eventually(lambda: runs(cycle, state={"type": {"any_": ["COMPLETED"]}}), 150)
+    healthy = cli("doctor").stdout
+    assert ("completed at" in healthy, "cycle: 0 3 * * * (UTC)" in healthy) == (True, True)
 
     after = running_for(home)
     assert cli("down").stdout == "Nightschool is down.\n"
