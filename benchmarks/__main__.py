@@ -2,7 +2,23 @@
 
 import sys
 
-from benchmarks import budgets, errors, methods, prompts, recorder, routing, world_models, worlds
+from benchmarks import (
+    access,
+    adapters,
+    backends,
+    budgets,
+    code,
+    errors,
+    methods,
+    planning,
+    prompts,
+    recorder,
+    routing,
+    steering,
+    traces,
+    world_models,
+    worlds,
+)
 from benchmarks.harness import throwaway_home
 
 BENCHMARKS = {
@@ -18,6 +34,13 @@ BENCHMARKS = {
     **routing.BENCHMARKS,
     **methods.BENCHMARKS,
     **worlds.BENCHMARKS,
+    **steering.BENCHMARKS,
+    **backends.BENCHMARKS,
+    **adapters.BENCHMARKS,
+    **traces.BENCHMARKS,
+    **planning.BENCHMARKS,
+    **code.BENCHMARKS,
+    **access.BENCHMARKS,
 }
 
 if unknown := set(sys.argv[1:]) - set(BENCHMARKS):

@@ -14,8 +14,8 @@ from nightschool import Recorder
 from nightschool.formats import events
 from nightschool.formats.spool import segment_sizes
 from nightschool.home import Home
-from nightschool.models.settings import WorldModelSettings
 from nightschool.models.store import connect
+from nightschool.models.world_model_settings import WorldModelSettings
 from nightschool.recorder.writer import Writer
 from nightschool.tasks.refit import refit
 

@@ -16,8 +16,8 @@ from nightschool.home import Home
 from nightschool.importers.loading import Importer
 from nightschool.models import world_models
 from nightschool.models.events import export
-from nightschool.models.settings import WorldModelSettings
 from nightschool.models.store import connect
+from nightschool.models.world_model_settings import WorldModelSettings
 from nightschool.tasks import refit as refitting
 
 _FILES = ("tau-bench-airline.json.gz", "agentdojo.jsonl.gz")

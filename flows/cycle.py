@@ -2,7 +2,7 @@
 
 from prefect import flow
 
-from nightschool.flows import budgets, errors, methods, prompts, routing, worlds
+from nightschool.flows import budgets, errors, fleet_models, methods, prompts, routing, steering, worlds
 from nightschool.flows.alerts import alerts_step
 from nightschool.flows.maintenance import prune_step, spool_step
 from nightschool.flows.parameters import AgentFilter, Force, ProjectFilter
@@ -10,7 +10,7 @@ from nightschool.flows.report import reporting
 from nightschool.flows.world_models import refit_step
 
 # In the order in which they feed each other: prompts are enriched with mined errors and thriving methods.
-_CAPABILITIES = (worlds, errors, budgets, routing, methods, prompts)
+_CAPABILITIES = (fleet_models, steering, worlds, errors, budgets, routing, methods, prompts)
 
 
 @flow(name="cycle")

@@ -2,6 +2,7 @@
 
 from prefect import flow
 
+from nightschool.flows import fleet_models
 from nightschool.flows.parameters import Agent, AgentFilter, By, Force, Project, ProjectFilter, Reason
 from nightschool.flows.report import Report, literal, reporting
 from nightschool.formats.world_models import BASELINE
@@ -18,6 +19,7 @@ def refit(project: ProjectFilter = None, agent: AgentFilter = None, force: Force
     """Refit the world models that are due, and publish those that beat doing nothing on held-out tasks."""
     with reporting() as report:
         refit_step(report, project, agent, force)
+        fleet_models.cycle_step(report, project, agent, force)
 
 
 @flow(name="rollback-world-model")

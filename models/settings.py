@@ -5,16 +5,14 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 from cronsim import CronSim, CronSimError
 from psycopg.types.json import Jsonb
-from pydantic import AfterValidator, Field, ValidationError, model_validator
+from pydantic import AfterValidator, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from nightschool.exceptions import NightschoolError
-from nightschool.formats.state import checked_goal
-from nightschool.formats.world_models import Stage
 from nightschool.models.budget_settings import BudgetSettings, check_zone
 from nightschool.models.method_settings import (
     AssimilationSettings,
@@ -25,7 +23,9 @@ from nightschool.models.method_settings import (
 from nightschool.models.prompt_settings import EvolutionSettings
 from nightschool.models.routing_settings import KellySettings, RoutingSettings
 from nightschool.models.sections import Section, TimeZone
+from nightschool.models.steering_settings import SteeringSettings
 from nightschool.models.store import Store, lock
+from nightschool.models.world_model_settings import WorldModelSettings
 
 FILE_NAME = "nightschool.toml"
 
@@ -44,7 +44,6 @@ def _checked_cron(cron: str) -> str:
 
 
 Cron = Annotated[str, AfterValidator(_checked_cron)]
-Goal = Annotated[dict[str, float], AfterValidator(checked_goal)]
 
 
 class Schedules(Section):
@@ -59,38 +58,17 @@ class Schedules(Section):
     evaluate_prompts: Cron = ""
     update_routing: Cron = ""
     promote_patterns: Cron = ""
+    review_steering: Cron = ""
     maintain: Cron = ""
 
     def cron(self, flow: str) -> str:
         return str(getattr(self, flow.replace("-", "_"), ""))
 
 
-class AgentSettings(Section):
-    goal: Goal = {}
-
-
-class WorldModelSettings(Section):
-    warm_min: int = Field(default=50, ge=5)
-    trained_min: int = Field(default=200, ge=5)
-    train_every: int = Field(default=25, ge=1)
-    max_buffer: int = Field(default=20_000, ge=5, le=1_000_000)
-    half_life: float = Field(default=250.0, ge=10)
-    goal: Goal = {}
-    agents: dict[str, AgentSettings] = {}
-
-    @model_validator(mode="after")
-    def _stages_in_order(self) -> Self:
-        if self.warm_min > self.trained_min:
-            raise ValueError(f"warm_min ({self.warm_min}) must not be above trained_min ({self.trained_min})")
-        return self
-
-    def stage(self, seen: int) -> Stage:
-        return "cold" if seen < self.warm_min else "warm" if seen < self.trained_min else "trained"
-
-
 class Settings(Section):
     schedules: Schedules = Schedules()
     world_model: WorldModelSettings = WorldModelSettings()
+    steering: SteeringSettings = SteeringSettings()
     budget: BudgetSettings = BudgetSettings()
     evolution: EvolutionSettings = EvolutionSettings()
     routing: RoutingSettings = RoutingSettings()

@@ -13,8 +13,8 @@ from nightschool.formats.state import DEFAULT_GOAL
 from nightschool.formats.world_models import KIND
 from nightschool.models import advice
 from nightschool.models.advice import Decision
-from nightschool.models.settings import WorldModelSettings
 from nightschool.models.store import Store
+from nightschool.models.world_model_settings import WorldModelSettings
 
 
 @dataclass(frozen=True)

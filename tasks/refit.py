@@ -11,8 +11,8 @@ from nightschool.formats.world_models import BACKEND, BASELINE, FORMAT, STAGES, 
 from nightschool.learning.dynamics import Experience
 from nightschool.learning.world_models import Choice, choose
 from nightschool.models import advice, world_models
-from nightschool.models.settings import WorldModelSettings
 from nightschool.models.store import Store
+from nightschool.models.world_model_settings import WorldModelSettings
 from nightschool.models.world_models import Agent, Columns
 
 

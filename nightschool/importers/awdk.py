@@ -20,8 +20,8 @@ from nightschool.importers.shapes import Action, Name, Shape, Vector
 from nightschool.learning.world_models import Choice, as_diagonal, assess, beats_baseline
 from nightschool.models import advice, settings, world_models
 from nightschool.models.events import export as export_events
-from nightschool.models.settings import Goal
 from nightschool.models.store import Store
+from nightschool.models.world_model_settings import Goal
 from nightschool.models.world_models import Agent
 from nightschool.tasks.refit import as_experience, publish
 

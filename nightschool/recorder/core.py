@@ -18,10 +18,11 @@ from nightschool.recorder.decorator import Function, recorded
 from nightschool.recorder.environment import Mode, process_goal, resolve_mode
 from nightschool.recorder.errors import Errors
 from nightschool.recorder.journal import Journal
-from nightschool.recorder.link import EXIT_SECONDS, Request, link_to
+from nightschool.recorder.link import EXIT_SECONDS, Link, Request, link_to
 from nightschool.recorder.methods import Methods
 from nightschool.recorder.prompts import Prompts
 from nightschool.recorder.routing import Router
+from nightschool.recorder.steering import Steering
 from nightschool.recorder.task import Paused, Task, current_task
 from nightschool.recorder.world_models import Ranking, Scorer
 
@@ -54,7 +55,7 @@ class Recorder:
         """
         self.name, self.project, self.mode = identifier(name), identifier(project), resolve_mode(mode)
         self._goal = state.checked_goal(goal or {}) | process_goal()
-        self._link = link_to(Home.from_environment())
+        self._link = self._open_link()
         self._writer = self._link.writer(self.project)
         if spool_limit is not None:
             self._writer.spool_limit = spool_limit
@@ -64,10 +65,14 @@ class Recorder:
         self._methods = Methods(self)
         self._prompts = Prompts(self)
         self._router = Router(self)
+        self._steering = Steering(self)
         self._scorers: dict[str, tuple[Key, object, Scorer]] = {}
         with contained():
             if self.mode != "off" and self._link.has_leftovers():
                 self._link.start()
+
+    def _open_link(self) -> Link:
+        return link_to(Home.from_environment())
 
     def task(
         self,
@@ -135,9 +140,16 @@ class Recorder:
 
     def predict(self, state: Sequence[float], action: str, previous: str | None = None) -> list[float] | None:
         """The expected state after `action`, or None if the model does not know it or `state` is not a state."""
+        return self._predict(self.name, state, action, previous)
+
+    def _predict(self, agent: str, state: Sequence[float], action: str, previous: str | None) -> list[float] | None:
         with contained(), suppress(TypeError):
-            return self._scorer(self.name).predict(state, action, previous)
+            return self._scorer(agent).predict(state, action, previous)
         return None
+
+    def _stored_name(self, agent: str, action: str) -> str:
+        """The name under which the store knows this agent's action."""
+        return action
 
     def advise(self, state: Sequence[float], candidates: Iterable[str], previous: str | None = None) -> Ranking | None:
         """Rank the candidates that the model knows. None with fewer than two, or unless the mode is shadow or steer."""
@@ -248,6 +260,7 @@ class Recorder:
             self._link.shelf.follow(Key(self.project, world_models.KIND, self.name))
             self._errors.follow()
             self._router.follow()
+            self._steering.follow()
             self._methods.follow()
         self._prompts.follow()
         return self._link.ask("read", timeout)

@@ -12,7 +12,6 @@ from nightschool.formats.state import Trajectory
 from nightschool.formats.text import checked_action
 from nightschool.recorder import budgets
 from nightschool.recorder.blocks import Block, is_failure
-from nightschool.recorder.containment import contained
 from nightschool.recorder.errors import ForbiddenApproaches
 from nightschool.recorder.methods import Offer
 
@@ -67,14 +66,8 @@ class Task(Block):
             self._trajectory.note(self._journal.number(tokens) or 0.0, self._journal.number(recall))
 
     def order(self, candidates: Iterable[str]) -> list[str]:
-        """Return the candidates in the order given. In shadow mode, also log how the world model ranks them."""
-        names = list(candidates)
-        with contained():
-            if ranking := self._recorder._advise(self.agent, self._trajectory.state, names, self.previous):
-                self._journal.write(
-                    "ranking", at=events.now(), task=self.id, agent=self.agent, scores=ranking["scores"]
-                )
-        return names
+        """The same candidates: best first where steering has been earned, and otherwise in the order given."""
+        return self._recorder._steering.order(self, list(candidates))
 
     def route(self, agents: Iterable[str]) -> str:
         """Pick the agent for this attempt. From here on its transitions, spend and failures are that agent's."""

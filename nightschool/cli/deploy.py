@@ -1,0 +1,8 @@
+"""`nightschool deploy`."""
+
+import click
+
+
+@click.group("deploy")
+def deploy_command() -> None:
+    pass

@@ -1,0 +1,8 @@
+"""`nightschool steer`."""
+
+import click
+
+
+@click.group("steer")
+def steer_command() -> None:
+    pass

@@ -1,0 +1,1 @@
+"""Planning over learned dynamics, and predicting the files that a change will touch."""

@@ -1,0 +1,1 @@
+"""Predicting the files that a change will touch."""

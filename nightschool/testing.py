@@ -1,0 +1,1 @@
+"""A recorder for users' own unit tests."""
