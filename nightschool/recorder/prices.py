@@ -40,6 +40,12 @@ def cost(
     return _list_price(details["model"], **tokens), details | tokens | {"by_tokens": True}
 
 
+def listed_name(model: str, provider: str | None = None) -> str | None:
+    """The name under which the list has this model's price, with its provider if that is known there."""
+    names = (f"{provider}:{model}", model) if provider else (model,)
+    return next((name for name in names if _list_price(name, 1, 1, 0) is not None), None)
+
+
 def _checked_tokens(count: Any, name: str) -> int:
     with suppress(TypeError):
         whole = int(count) if isinstance(count, float) and count.is_integer() else operator.index(count)
