@@ -1,1 +1,133 @@
-BENCHMARKS = {}
+"""What an adapter adds to a tool call, in each real framework with a scripted model."""
+
+import asyncio
+import gc
+import statistics
+import time
+import uuid
+from collections.abc import Iterator
+from types import SimpleNamespace
+
+from benchmarks import scripted
+from benchmarks.harness import Figure
+from nightschool import Recorder
+from nightschool.home import Home
+
+CALLS = 1_000
+PARALLEL = 50
+
+
+def echo(text: str) -> str:
+    return text
+
+
+async def aecho(text: str) -> str:
+    return text
+
+
+def adapter_overhead(home: Home) -> Iterator[Figure]:
+    """Time the hooks that a framework calls for one tool call. Whole runs, which are far noisier, are a check on that."""
+    with Recorder("benchmark") as rec:
+        for name, hooks in _HOOKS.items():
+            adapter = scripted.load(name).Adapter(rec, enforce_budget=True)
+            turns = [(asyncio.run(hooks(adapter)), asyncio.run(_bare(rec))) for _ in range(15)]
+            total, bare = map(min, zip(*turns, strict=True))
+            detail = f"{bare:.1f} µs in task.tool and {total - bare:.1f} µs in the adapter"
+            yield Figure(f"{name}: µs in the hooks of a tool call", total, detail, at_most=50)
+
+
+def adapter_runs(home: Home) -> Iterator[Figure]:
+    with Recorder("benchmark") as rec:
+        for name in _HOOKS:
+            framework = scripted.load(name)
+            for enforce in (False, True):
+                plain, adapted = _whole_runs(framework, framework.Adapter(rec, enforce_budget=enforce))
+                label = f"{name}: µs added to a tool call in a run{', enforcing' if enforce else ''}"
+                yield Figure(label, max(adapted - plain, 0), f"{adapted:.0f} µs against {plain:.0f} µs without")
+
+
+def _whole_runs(framework: type[scripted.Scripted], adapter: object) -> tuple[float, float]:
+    """CPU time on the agent's thread for one more call in a turn, without the adapter and with it."""
+
+    async def seconds(adapter: object, calls: int) -> float:
+        agent = framework(adapter, [[("aecho", {"text": "x"})] * calls, "done"], [aecho])
+        gc.collect(0)
+        started = time.thread_time()
+        await agent.arun()
+        return time.thread_time() - started
+
+    async def turns() -> list[list[float]]:
+        cases = [(one, calls) for one in (None, adapter) for calls in (1 + PARALLEL, 1)]
+        return [[await seconds(*case) for case in cases] for _ in range(25)]
+
+    gc.disable()
+    try:
+        many, one, many_adapted, one_adapted = map(statistics.median, zip(*asyncio.run(turns()), strict=True))
+    finally:
+        gc.enable()
+    return (many - one) / PARALLEL * 1e6, (many_adapted - one_adapted) / PARALLEL * 1e6
+
+
+async def _each(call) -> float:
+    started = time.thread_time()
+    for _ in range(CALLS):
+        await call()
+    return (time.thread_time() - started) / CALLS * 1e6
+
+
+async def _bare(rec: Recorder) -> float:
+    async def call():
+        with task.tool("echo"):
+            pass
+
+    with rec.task(None) as task:
+        return await _each(call)
+
+
+async def _pydantic_ai(adapter) -> float:
+    context, part = SimpleNamespace(messages=[]), SimpleNamespace(tool_name="echo")
+    capability = await adapter.for_run(context)
+
+    async def run():
+        wrap = capability.wrap_tool_execute
+        return SimpleNamespace(
+            output=await _each(lambda: wrap(context, call=part, tool_def=None, args="", handler=aecho))
+        )
+
+    return (await capability.wrap_run(context, handler=run)).output
+
+
+async def _openai_agents(adapter) -> float:
+    from agents import function_tool
+
+    from nightschool.integrations.openai_agents import _Watch
+
+    hooks, context, tool = _Watch(adapter, "go", {}), SimpleNamespace(tool_call_id="call"), function_tool(echo)
+
+    async def call():
+        await hooks.on_tool_start(context, None, tool)
+        await hooks.on_tool_end(context, None, tool, "")
+
+    return await _each(call)
+
+
+async def _langchain(adapter) -> float:
+    from langchain_core.messages import ToolMessage
+
+    from nightschool.integrations.langchain import _Recording
+
+    hooks, graph, id, result = _Recording(adapter), uuid.uuid4(), uuid.uuid4(), ToolMessage("", tool_call_id="call")
+
+    async def call():
+        hooks.on_tool_start({"name": "echo"}, "", run_id=id, parent_run_id=graph)
+        hooks.on_tool_end(result, run_id=id)
+
+    hooks.on_chain_start(None, {}, run_id=graph)
+    microseconds = await _each(call)
+    hooks.on_chain_end({}, run_id=graph)
+    return microseconds
+
+
+_HOOKS = {"pydantic_ai": _pydantic_ai, "openai_agents": _openai_agents, "langchain": _langchain}
+
+BENCHMARKS = {"adapter-hooks": adapter_overhead, "adapter-runs": adapter_runs}

@@ -71,6 +71,10 @@ class _Step:
     reserved: bool = False
 
 
+class _Stop(GraphBubbleUp):
+    """Carries a refusal out of a tool, as far as its node. Any other exception could become a message to the model."""
+
+
 # One table for all adapters: a nested agent inherits its caller's callbacks, so two of them may report one step.
 _steps: dict[UUID | None, _Step] = {}
 
@@ -88,7 +92,8 @@ class _Recording(BaseCallbackHandler):
         if (outer := _steps.get(parent)) and outer.run.covers(current_task.get()):
             step = _steps[id] = _Step(outer.run)
         else:
-            step = _steps[id] = _Step(Run(self._adapter, (thread or "") if resumes else None), True, thread)
+            run = Run(self._adapter, (thread or "") if resumes else None, joins_any=outer is not None)
+            step = _steps[id] = _Step(run, True, thread)
         return step
 
     @staticmethod
@@ -113,12 +118,14 @@ class _Recording(BaseCallbackHandler):
     def on_chain_end(self, outputs: object, *, run_id: UUID, **_: Any) -> None:
         if step := _steps.pop(run_id, None):
             self._end(step, None)
-            # A ToolNode or a middleware may have turned the refusal into a message.
+            # A middleware may have turned the refusal into a message.
             step.run.stop_if_refused()
 
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         if step := _steps.pop(run_id, None):
             self._end(step, error)
+            if isinstance(error, _Stop):
+                step.run.stop_if_refused()
 
     def on_retriever_start(self, *_: Any, run_id: UUID, parent_run_id: UUID | None = None, **__: Any) -> None:
         self._begin(run_id, parent_run_id)
@@ -155,6 +162,8 @@ class _Recording(BaseCallbackHandler):
                 current_run.set(step.outside[1])
             step.run.end_call(step.tool, error)
             self._end(step, error if isinstance(error, BaseException) else None)
+            if step.run.refusal and not step.opened:
+                raise _Stop(str(step.run.refusal))
 
     def on_llm_start(
         self,

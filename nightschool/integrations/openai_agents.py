@@ -54,7 +54,7 @@ class Nightschool(Adapter):
         with _Watch(self, input, options).running() as watch:
             result = agents.Runner.run_streamed(starting_agent, input, **watch.options)
         assert result.run_loop_task
-        result.run_loop_task.add_done_callback(lambda _: watch.end(result.run_loop_exception, result))
+        result.run_loop_task.add_done_callback(lambda _: watch.end(_stream_error(result), result))
         return result
 
 
@@ -292,7 +292,9 @@ def _with_defaults(turn: _Turn, request: dict[str, Any]) -> ModelSettings:
     settings: ModelSettings = request["model_settings"]
     own = turn.agent.model
     untouched = ModelSettings() if isinstance(own, Model) else get_default_model_settings(own)
-    if not turn.named or turn.agent.model_settings != untouched or request["prompt"] or settings.extra_args:
+    if not turn.named or turn.agent.model_settings != untouched or request["prompt"]:
+        return settings
+    if {"reasoning", "reasoning_effort", "text", "verbosity"} & set(settings.extra_args or ()):
         return settings
     defaults = turn.model.get_default_model_settings() or untouched
     reasons = isinstance(turn.model, agents.OpenAIResponsesModel) or not (request["tools"] or request["handoffs"])
@@ -311,6 +313,13 @@ def _key(context: Context, tool: Tool) -> object:
 
 def _pause(interruptions: list[agents.ToolApprovalItem]) -> str:
     return " ".join(sorted(one.call_id or "" for one in interruptions))
+
+
+def _stream_error(result: agents.RunResultStreaming) -> BaseException | None:
+    if result.max_turns is not None and result.current_turn > result.max_turns and result.final_output is None:
+        # The loop just ends, and leaves this to be raised by whoever reads the stream.
+        return agents.MaxTurnsExceeded(f"Max turns ({result.max_turns}) exceeded")
+    return result.run_loop_exception
 
 
 def _raised_by(tool: Tool, error: BaseException | None) -> BaseException | None:

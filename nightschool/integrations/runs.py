@@ -68,13 +68,13 @@ class Run:
     `resumes` is the framework's name for the pause that this run continues, if it continues one.
     """
 
-    def __init__(self, adapter: Adapter, resumes: str | None = None) -> None:
+    def __init__(self, adapter: Adapter, resumes: str | None = None, *, joins_any: bool = False) -> None:
         self.adapter = adapter
         self.refusal: BudgetExceeded | BudgetUnavailable | None = None
         self.ended = False
         self._outer = current_run.get()
         joined = self._around = current_task.get()
-        self._opened = joined is None or adapter.task_id not in (None, joined.id)
+        self._opened = joined is None or not (joins_any or adapter.task_id in (None, joined.id))
         self.task: Task = self._open(resumes) if joined is None or self._opened else joined
 
     def _open(self, resumes: str | None) -> Task:

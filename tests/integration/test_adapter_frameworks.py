@@ -100,8 +100,10 @@ def test_openai_records_a_tool_that_ends_the_run_or_times_out(stored):
     agent("openai_agents", [[("slow", {})], "done"], [slow], timeout=0.01).go()
     for approve in ([], ["broken"]):
         one = agent("openai_agents", [[("broken", {})]], [broken], approve=approve, failure_error_function=None)
+        if approve:
+            one.go()
         with pytest.raises(UserError):
-            one.go(), one.resume()  # noqa: PT012
+            one.resume() if approve else one.go()
     assert stored.calls() == [("broken", False), ("broken", False), ("slow", False)]
     assert [success for *_, success in stored.attempts()] == [None, False, False]
 
