@@ -5,7 +5,7 @@ import gc
 import statistics
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
 
 from benchmarks import scripted
@@ -14,7 +14,8 @@ from nightschool import Recorder
 from nightschool.home import Home
 
 CALLS = 1_000
-PARALLEL = 50
+PARALLEL = 30
+TURNS = 40
 
 
 def echo(text: str) -> str:
@@ -26,46 +27,43 @@ async def aecho(text: str) -> str:
 
 
 def adapter_overhead(home: Home) -> Iterator[Figure]:
-    """Time the hooks that a framework calls for one tool call. Whole runs, which are far noisier, are a check on that."""
+    """Time the hooks that a framework calls for one tool call."""
     with Recorder("benchmark") as rec:
         for name, hooks in _HOOKS.items():
             adapter = scripted.load(name).Adapter(rec, enforce_budget=True)
             turns = [(asyncio.run(hooks(adapter)), asyncio.run(_bare(rec))) for _ in range(15)]
             total, bare = map(min, zip(*turns, strict=True))
-            detail = f"{bare:.1f} µs in task.tool and {total - bare:.1f} µs in the adapter"
+            detail = f"{bare:.1f} µs in task.tool and {max(total - bare, 0):.1f} µs in the adapter"
             yield Figure(f"{name}: µs in the hooks of a tool call", total, detail, at_most=50)
 
 
 def adapter_runs(home: Home) -> Iterator[Figure]:
+    """Whole runs also pay for the framework's dispatch, so a hook that does nothing is timed beside the adapter."""
     with Recorder("benchmark") as rec:
         for name in _HOOKS:
             framework = scripted.load(name)
-            for enforce in (False, True):
-                plain, adapted = _whole_runs(framework, framework.Adapter(rec, enforce_budget=enforce))
-                label = f"{name}: µs added to a tool call in a run{', enforcing' if enforce else ''}"
-                yield Figure(label, max(adapted - plain, 0), f"{adapted:.0f} µs against {plain:.0f} µs without")
+            adapters = None, framework.idle_adapter(), framework.Adapter(rec, enforce_budget=False)
+            plain, idle, adapted = asyncio.run(_one_more_call(framework, adapters))
+            detail = f"{plain:.0f} µs without; a hook that does nothing adds {idle - plain:.0f} µs"
+            yield Figure(f"{name}: µs added to a tool call in a whole run", max(adapted - plain, 0), detail, at_most=50)
 
 
-def _whole_runs(framework: type[scripted.Scripted], adapter: object) -> tuple[float, float]:
-    """CPU time on the agent's thread for one more call in a turn, without the adapter and with it."""
+async def _one_more_call(framework: type[scripted.Scripted], adapters: Sequence[object]) -> list[float]:
+    """For each adapter, the CPU time that one more parallel call costs the agent's thread, from its best turns."""
 
-    async def seconds(adapter: object, calls: int) -> float:
+    async def microseconds(adapter: object, calls: int) -> float:
         agent = framework(adapter, [[("aecho", {"text": "x"})] * calls, "done"], [aecho])
-        gc.collect(0)
+        gc.disable()
         started = time.thread_time()
         await agent.arun()
-        return time.thread_time() - started
-
-    async def turns() -> list[list[float]]:
-        cases = [(one, calls) for one in (None, adapter) for calls in (1 + PARALLEL, 1)]
-        return [[await seconds(*case) for case in cases] for _ in range(25)]
-
-    gc.disable()
-    try:
-        many, one, many_adapted, one_adapted = map(statistics.median, zip(*asyncio.run(turns()), strict=True))
-    finally:
+        took = time.thread_time() - started
         gc.enable()
-    return (many - one) / PARALLEL * 1e6, (many_adapted - one_adapted) / PARALLEL * 1e6
+        return took * 1e6
+
+    cases = [(adapter, calls) for adapter in adapters for calls in (1 + PARALLEL, 1)]
+    turns = [[await microseconds(*case) for case in cases] for _ in range(TURNS)]
+    best = [statistics.mean(sorted(times)[:5]) for times in zip(*turns, strict=True)]
+    return [(many - one) / PARALLEL for many, one in zip(best[::2], best[1::2], strict=True)]
 
 
 async def _each(call) -> float:

@@ -4,6 +4,7 @@ import uuid
 from typing import Any
 
 from langchain.agents import create_agent
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
@@ -65,6 +66,16 @@ def _asking_first(function):
 
 class Agent(Scripted):
     Adapter, ToolError = Nightschool, ToolException
+
+    @staticmethod
+    def idle_adapter():
+        class Idle(BaseCallbackHandler):
+            run_inline = True
+
+            def create_agent(self, *arguments, **options):
+                return create_agent(*arguments, **options).with_config(callbacks=[self])
+
+        return Idle()
 
     def build(self, tools, model, max_tokens, approve, **options):
         self.model = _Model(step=self.step, model=model, max_tokens=max_tokens)

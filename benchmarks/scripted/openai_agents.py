@@ -11,6 +11,10 @@ from nightschool.integrations.openai_agents import Nightschool
 class Agent(Scripted):
     Adapter, ToolError = Nightschool, ValueError
 
+    @staticmethod
+    def idle_adapter():
+        return agents.Runner  # It always calls hooks, if only its own empty ones.
+
     def build(self, tools, model, max_tokens, approve, handoffs=(), **tool_options):
         self.model = ScriptedModel([ModelStep.respond(self._answer)] * 200)
         self.model.model = model

@@ -3,6 +3,7 @@ import json
 from contextlib import asynccontextmanager
 
 import pydantic_ai
+from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 from pydantic_ai.usage import RequestUsage
@@ -25,6 +26,14 @@ class _Model(FunctionModel):
 
 class Agent(Scripted):
     Adapter, ToolError = Nightschool, pydantic_ai.ModelRetry
+
+    @staticmethod
+    def idle_adapter():
+        class Idle(AbstractCapability):
+            async def wrap_tool_execute(self, ctx, *, args, handler, **_):
+                return await handler(args)
+
+        return Idle()
 
     def build(self, tools, model, max_tokens, approve):
         settings = {"max_tokens": max_tokens} if max_tokens else None

@@ -53,7 +53,7 @@ class Nightschool(Adapter):
 
     def order(self, tools: Sequence[T]) -> list[T]:
         """For a node that binds its own tools: `model.bind_tools(nightschool.order(tools))`."""
-        step = _steps.get(getattr(ensure_config().get("callbacks"), "parent_run_id", None))
+        step = _enclosing_step()
         return step.run.order(tools, _tool_name) if step else list(tools)
 
 
@@ -81,6 +81,7 @@ _steps: dict[UUID | None, _Step] = {}
 
 class _Recording(BaseCallbackHandler):
     run_inline = True  # Nothing here waits.
+    ignore_retriever = ignore_custom_event = True
     raise_error = True  # Only a refusal is raised.
 
     def __init__(self, adapter: Adapter) -> None:
@@ -89,7 +90,9 @@ class _Recording(BaseCallbackHandler):
     def _begin(self, id: UUID, parent: UUID | None, thread: str | None = None, resumes: bool = False) -> _Step | None:
         if id in _steps:
             return None
-        if (outer := _steps.get(parent)) and outer.run.covers(current_task.get()):
+        # The parent may be a retriever, or a function that LangSmith traces, and so not be a step.
+        outer = None if parent is None else _steps.get(parent) or _enclosing_step()
+        if outer and outer.run.covers(current_task.get()):
             step = _steps[id] = _Step(outer.run)
         else:
             run = Run(self._adapter, (thread or "") if resumes else None, joins_any=outer is not None)
@@ -98,8 +101,15 @@ class _Recording(BaseCallbackHandler):
 
     @staticmethod
     def _end(step: _Step, error: BaseException | None) -> None:
-        if step.opened:
-            step.run.end(no_verdict() if isinstance(error, GraphBubbleUp) else error, pause=step.thread)
+        if not step.opened:
+            return
+        step.run.end(no_verdict() if isinstance(error, GraphBubbleUp) else error, pause=step.thread)
+        if error is not None:  # LangChain reports no end for a step that is cancelled as it starts.
+            for id, left in list(_steps.items()):
+                if left.run is step.run:
+                    _steps.pop(id, None)
+                    if left.call:
+                        left.call.abandon(no_verdict())
 
     def on_chain_start(
         self,
@@ -126,15 +136,6 @@ class _Recording(BaseCallbackHandler):
             self._end(step, error)
             if isinstance(error, _Stop):
                 step.run.stop_if_refused()
-
-    def on_retriever_start(self, *_: Any, run_id: UUID, parent_run_id: UUID | None = None, **__: Any) -> None:
-        self._begin(run_id, parent_run_id)
-
-    def on_retriever_end(self, documents: object, *, run_id: UUID, **_: Any) -> None:
-        self.on_chain_end(documents, run_id=run_id)
-
-    def on_retriever_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
-        self.on_chain_error(error, run_id=run_id)
 
     def on_tool_start(
         self, serialized: dict[str, Any], input_str: str, *, run_id: UUID, parent_run_id: UUID | None = None, **_: Any
@@ -220,7 +221,6 @@ class _Gate(BaseCallbackHandler):
             _Recording._end(step, error)
             raise
         if step.run.ended:  # It was cancelled while this thread waited.
-            _steps.pop(run_id, None)
             step.call.release()
 
     def on_chat_model_start(self, serialized: object, messages: list[list[BaseMessage]], **details: Any) -> None:
@@ -229,6 +229,8 @@ class _Gate(BaseCallbackHandler):
 
 
 class NightschoolMiddleware(AgentMiddleware[Any, Any, Any]):
+    """The innermost middleware, so that it sees the model and the tools that the others have chosen."""
+
     def __init__(self, adapter: Nightschool) -> None:
         self._adapter = adapter
 
@@ -250,6 +252,10 @@ class NightschoolMiddleware(AgentMiddleware[Any, Any, Any]):
                 name = next((name for name in _OUTPUT_LIMITS if hasattr(model, name)), "max_tokens")
                 settings = settings | {name: self._adapter.max_output_tokens}
         return request.override(tools=self._adapter.order(request.tools), model_settings=settings)
+
+
+def _enclosing_step() -> _Step | None:
+    return _steps.get(getattr(ensure_config().get("callbacks"), "parent_run_id", None))
 
 
 def _tool_name(tool: Any) -> str | None:

@@ -34,6 +34,8 @@ T = TypeVar("T")
 Input = str | list[TResponseInputItem] | RunState[Any]
 Context = RunContextWrapper[Any]
 
+_POSITIONAL = ("system_instructions", "input", "model_settings", "tools", "output_schema", "handoffs", "tracing")
+
 
 class Nightschool(Adapter):
     """`Runner`, with the same arguments, for runs that are recorded, metered and steered."""
@@ -212,6 +214,7 @@ class _MeteredModel(Model):
         self._last_tokens = 0
 
     def __getattr__(self, name: str) -> Any:
+        """The SDK asks a model for optional attributes, such as whether it takes a prompt cache key."""
         turn = _turn.get(None)
         return getattr(turn.model if turn and not name.startswith("__") else object, name)
 
@@ -282,9 +285,6 @@ class _MeteredModel(Model):
         tokens = getattr(usage, "input_tokens", 0) or 0, getattr(usage, "output_tokens", 0) or 0
         self._last_tokens = max(self._last_tokens, sum(tokens))
         call.settle(_name(model), *tokens, cached or 0)
-
-
-_POSITIONAL = ("system_instructions", "input", "model_settings", "tools", "output_schema", "handoffs", "tracing")
 
 
 def _with_defaults(turn: _Turn, request: dict[str, Any]) -> ModelSettings:

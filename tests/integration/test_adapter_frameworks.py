@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 import sys
+import threading
 from decimal import Decimal
 from importlib import import_module
 
@@ -11,6 +12,7 @@ import pytest
 
 from benchmarks import scripted
 from nightschool import BudgetExceeded, BudgetUnavailable, Recorder
+from nightschool.recorder import budgets
 from nightschool.recorder.task import current_task
 from tests.adapters import CALL_USD, PRIVATE, Stored, lookup, search
 from tests.harness import ROOT
@@ -231,6 +233,21 @@ def test_langgraph_counts_a_handoff_between_subgraphs_once(stored):
     assert (stored.spend(), stored.attempts()) == ([SETTLED] * 3, [("t", 1, None)])
 
 
+def test_langgraph_charges_a_model_call_inside_a_retriever_to_the_run(stored):
+    from langchain_core.retrievers import BaseRetriever
+    from langchain_core.runnables import RunnableLambda
+
+    one = agent("langgraph", ["done"])
+
+    class Rewriting(BaseRetriever):
+        def _get_relevant_documents(self, query, *, run_manager):
+            one.model.invoke(query, {"callbacks": run_manager.get_child()})
+            return []
+
+    one.adapter.watch(RunnableLambda(lambda query: Rewriting().invoke(query))).invoke("go")
+    assert (stored.spend(), stored.attempts()) == ([SETTLED], [("t", 1, None)])
+
+
 def test_langgraph_refuses_a_model_whose_output_has_no_limit(stored):
     one = agent("langgraph", ["done"], max_tokens=0)
     with pytest.raises(BudgetUnavailable, match="Set max_tokens on the model"):
@@ -281,6 +298,21 @@ def test_langchain_forgets_runs_that_were_cancelled_or_left(stored):
     assert (_steps, stored.held(), stored.failures()) == ({}, 0, [])
 
 
+def test_langchain_frees_a_hold_that_is_granted_after_the_run_was_cancelled(stored, monkeypatch):
+    asked, cancelled, reserve = threading.Event(), threading.Event(), budgets._Call.reserve
+    monkeypatch.setattr(budgets._Call, "reserve", lambda *args: (asked.set(), cancelled.wait(20), reserve(*args)))
+
+    async def cancel():
+        running = asyncio.create_task(agent("langchain", ["done"]).arun())
+        await asyncio.to_thread(asked.wait, 20)
+        running.cancel()
+        await asyncio.wait([running])
+        cancelled.set()
+
+    asyncio.run(cancel())
+    assert (stored.spend(), stored.held()) == ([("released", 0, True)], 0)
+
+
 def test_an_attachment_is_allowed_for_but_its_bytes_are_not_counted_as_text():
     from nightschool.integrations.metering import most_tokens
 
@@ -293,8 +325,11 @@ def test_an_attachment_is_allowed_for_but_its_bytes_are_not_counted_as_text():
 
 @pytest.mark.parametrize(
     ("module", "package", "extra"),
-    [("pydantic_ai", "pydantic_ai", "pydantic-ai"), ("openai_agents", "agents", "openai-agents")]
-    + [("langchain", "langchain.agents", "langchain")],
+    [
+        ("pydantic_ai", "pydantic_ai", "pydantic-ai"),
+        ("openai_agents", "agents", "openai-agents"),
+        ("langchain", "langchain.agents", "langchain"),
+    ],
 )
 def test_an_adapter_without_its_extra_gives_the_install_line(monkeypatch, module, package, extra):
     monkeypatch.setitem(sys.modules, package, None)

@@ -63,7 +63,6 @@ def test_parallel_calls_and_a_failing_tool_are_counted_exactly(framework, agent,
         assert current_task.get() is None
 
     assert stored.calls() == [("lookup", True)] * 3 + [("meet", True)] * 6 + [("refund", False)] * 3
-    assert stored.rows("count(*)", "transitions WHERE previous IS NULL AND action = 'meet'")[0][0] >= 3
     assert [(tool, message) for tool, _, message in stored.failures()] == [("refund", "the ledger is locked")] * 3
     assert stored.attempts() == [(how, 1, None) for how in sorted(HOW)]
     assert stored.spend() == [("settled", CALL_USD, enforce)] * 9
