@@ -71,7 +71,18 @@ def store_imported(store: Store, project: str, records: Sequence[Imported]) -> l
     return stored
 
 
+def agents_of(store: Store, project: str, turns: Sequence[UUID]) -> dict[UUID, str]:
+    """The agent of each of these turns that the store has."""
+    found = store.execute(
+        """SELECT wanted, (SELECT agent FROM nightschool.turns WHERE (project, id) = (%s, wanted))
+           FROM unnest(%s::uuid[]) wanted""",
+        (project, list(turns)),
+    )
+    return {turn: agent for turn, agent in found if agent is not None}
+
+
 def _not_held(store: Store, project: str, records: Sequence[Imported]) -> list[Imported]:
+    """The records, each once, without the exported transitions that the store has."""
     timed = [record for record in records if record.exported_at]
     held = store.execute(
         """SELECT digest FROM unnest(%s::text[], %s::timestamptz[], %s::uuid[]) AS b (agent, at, digest),
@@ -80,4 +91,8 @@ def _not_held(store: Store, project: str, records: Sequence[Imported]) -> list[I
         ([one.agent for one in timed], [one.exported_at for one in timed], [one.digest for one in timed], project),
     )
     known = {row.digest for row in held}
-    return [record for record in records if record.digest not in known]
+    first: dict[UUID, Imported] = {}
+    for record in records:
+        if record.digest not in known:
+            first.setdefault(record.digest, record)
+    return list(first.values())

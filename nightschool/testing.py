@@ -1,1 +1,271 @@
-"""A recorder for users' own unit tests."""
+"""A recorder for your own unit tests. It needs no store, no home folder, no thread and no network."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, NamedTuple, Self, cast, get_args
+
+from nightschool import BudgetExceeded, BudgetUnavailable, Recorder, Spend, Task
+from nightschool.formats import events
+from nightschool.formats.budgets import Amount, checked_usd, dollars
+from nightschool.home import Home
+from nightschool.recorder.environment import Mode
+from nightschool.recorder.errors import FailedApproach, ForbiddenApproaches
+from nightschool.recorder.link import Errand, Link, Request
+from nightschool.recorder.methods import Offer
+from nightschool.recorder.writer import Writer
+
+__all__ = ["Attempt", "Call", "Charge", "Failure", "InMemoryRecorder", "Method", "Outcome"]
+
+_STRICT = "NIGHTSCHOOL_STRICT"
+
+
+class Call(NamedTuple):
+    tool: str
+    ok: bool
+    task: str | None
+    agent: str
+    previous: str | None
+
+
+class Failure(NamedTuple):
+    """`tool` is None for the error that an attempt ended with."""
+
+    tool: str | None
+    error_type: str | None
+    message: str | None
+    task: str | None
+    agent: str
+
+
+class Outcome(NamedTuple):
+    task: str
+    success: bool | None
+    quality: float | None
+    expectation_match: float | None
+    used: list[str]
+
+
+class Attempt(NamedTuple):
+    """One `with recorder.task(...)`."""
+
+    task: str
+    agent: str
+    task_type: str | None
+    approach: str | None
+    resume: bool
+
+
+class Charge(NamedTuple):
+    """One paid call as it stands. `usd` is None if the call could not be priced."""
+
+    usd: Decimal | None
+    status: str
+    model: str | None
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int
+    task: str
+    agent: str
+
+
+class Method(NamedTuple):
+    id: str
+    text: str
+
+
+class InMemoryRecorder(Recorder):
+    """A real recorder whose events stay in memory, and whose advice is what the test has scripted.
+
+    An event that production would drop raises instead. Inside `with`, so does every other error that production
+    swallows. The script's attributes may be changed during a test.
+    """
+
+    def __init__(
+        self,
+        name: str = "agent",
+        *,
+        project: str = "default",
+        mode: Mode = "learn",
+        scrub: Callable[[str], str] | None = None,
+        prompts: Mapping[str, str] | None = None,
+        route: str | None = None,
+        order: Sequence[str] = (),
+        methods: Mapping[str, str] | None = None,
+        forbidden: Sequence[str] = (),
+        budget_usd: Amount | None = None,
+        budget_unavailable: bool = False,
+    ) -> None:
+        if mode not in get_args(Mode):
+            raise ValueError(f"{mode!r} is not a mode; use one of {', '.join(get_args(Mode))}")
+        if isinstance(order, str) or isinstance(forbidden, str):
+            raise TypeError("`order` and `forbidden` take a list of names, not one string")
+        self._kept: list[bytes] = []
+        self._reservations: list[_LocalSpend] = []
+        self._strictness: list[str] = []
+        super().__init__(name, project=project, mode=mode, scrub=scrub)
+        self.mode = mode  # A variable in the developer's shell must not change what a test sees.
+        self.prompts, self.route, self.order = dict(prompts or {}), route, list(order)
+        self.methods, self.forbidden = dict(methods or {}), list(forbidden)
+        self.budget_usd, self.budget_unavailable = budget_usd, budget_unavailable
+
+    @property
+    def tool_calls(self) -> list[Call]:
+        """In the order in which they ended."""
+        steps = filter(events.is_transition, self._kept.copy())
+        rows = (cast(list[str], events.bundle([step])[2:7]) for step in steps)
+        return [Call(tool, ok == "1", task or None, agent, last or None) for ok, agent, task, tool, last in rows]
+
+    @property
+    def failures(self) -> list[Failure]:
+        return [Failure(*map(event.get, Failure._fields)) for event in self._events("failure")]
+
+    @property
+    def outcomes(self) -> list[Outcome]:
+        return [Outcome(*map(event.get, Outcome._fields)) for event in self._events("outcome")]
+
+    @property
+    def tasks(self) -> list[Attempt]:
+        routed = {event["turn"]: event["agent"] for event in self._events("route")}
+        turns = (event | {"agent": routed.get(event["id"], event["agent"])} for event in self._events("turn"))
+        return [Attempt(*map(turn.get, Attempt._fields)) for turn in turns]
+
+    @property
+    def charges(self) -> list[Charge]:
+        no_tokens = dict.fromkeys(("input_tokens", "output_tokens", "cached_tokens"), 0)
+        latest = {event["call"]: no_tokens | event for event in self._events("spend")}.values()
+        return [Charge(one["usd"] and Decimal(one["usd"]), *map(one.get, Charge._fields[1:])) for one in latest]
+
+    @property
+    def spent_usd(self) -> Decimal:
+        return sum((charge.usd for charge in self.charges if charge.usd), Decimal(0))
+
+    def task(self, id: str | int | None, **details: Any) -> Task:
+        task = super().task(id, **details)
+        task.__class__ = _ScriptedTask  # It is made as in production, and differs only in what it is told.
+        return task
+
+    def search(self, query: str, k: int = 10, *, timeout: float = 0) -> list[Any]:
+        return [Method(*pair) for pair in self.methods.items()][:k]
+
+    async def asearch(self, query: str, k: int = 10, *, timeout: float = 0) -> list[Any]:
+        return self.search(query, k)
+
+    async def aready(self, timeout: float = 0) -> bool:
+        return self.ready()
+
+    def __enter__(self) -> Self:
+        self._strictness.append(os.environ.get(_STRICT, ""))
+        os.environ[_STRICT] = "1"
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if earlier := self._strictness.pop():
+            os.environ[_STRICT] = earlier
+        else:
+            os.environ.pop(_STRICT, None)
+
+    def _open_link(self) -> Link:
+        return _NoLink(self._kept)
+
+    def _events(self, kind: str) -> list[Any]:
+        prefix = f"{kind} ".encode()
+        return [json.loads(event[len(prefix) :]) for event in self._kept.copy() if event.startswith(prefix)]
+
+    def _reserve(self, spend: "_LocalSpend") -> None:
+        if self.budget_unavailable:
+            raise BudgetUnavailable("no money was reserved: the test has set budget_unavailable")
+        if self.budget_usd is not None:
+            limit, spent = checked_usd(self.budget_usd, "budget_usd"), self.spent_usd
+            held = sum((one.held_usd for one in self._reservations), Decimal(0))
+            if spent + held + spend.max_usd > limit:
+                message = f"budget exceeded: the test has set budget_usd to {dollars(limit)}"
+                raise BudgetExceeded(
+                    message, "project", limit, spent, held, spend.max_usd, spent + spend.max_usd > limit
+                )
+        self._reservations.append(spend)
+
+
+class _ScriptedTask(Task):
+    _recorder: InMemoryRecorder
+
+    def prompt(self, name: str, default: str, **options: bool) -> str:
+        return self._recorder.prompts.get(name, super().prompt(name, default, **options))
+
+    def route(self, agents: Iterable[str]) -> str:
+        given, wanted = [agents] if isinstance(agents, str) else list(agents), self._recorder.route
+        if wanted is not None and wanted not in given:
+            raise ValueError(f"the test routes to {wanted!r}, which is not among {given}")
+        return super().route(given[:1] if wanted is None else [wanted])
+
+    def order(self, candidates: Iterable[str]) -> list[str]:
+        places = {name: place for place, name in enumerate(self._recorder.order)}
+        return sorted(candidates, key=lambda name: places.get(name, len(places)))
+
+    def methods(self, query: str, timeout: float = 0) -> Offer:
+        found = self._recorder.search(query, 3)
+        return Offer(found[0], found[1:]) if found else Offer()
+
+    async def amethods(self, query: str, timeout: float = 0) -> Offer:
+        return self.methods(query)
+
+    def forbidden_approaches(self, timeout: float = 2.0) -> ForbiddenApproaches:
+        known = super().forbidden_approaches(timeout)
+        known += [FailedApproach(one, None, "unknown", False, 2, [self.agent]) for one in self._recorder.forbidden]
+        known.current = True
+        return known
+
+    async def aforbidden_approaches(self, timeout: float = 2.0) -> ForbiddenApproaches:
+        return self.forbidden_approaches(timeout)
+
+    def spend(self, max_usd: Amount, *, timeout: float = 5.0) -> Spend:
+        return _LocalSpend(self, max_usd, timeout)
+
+
+class _LocalSpend(Spend):
+    _task: _ScriptedTask
+
+    def __enter__(self) -> Self:
+        self._begin()
+        self._task._recorder._reserve(self)
+        self._granted = True
+        return self
+
+    @property
+    def held_usd(self) -> Decimal:
+        return Decimal(0) if self._call and self._call.status else self.max_usd
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+
+class _ListWriter(Writer):
+    recorded: list[bytes]
+
+    def append(self, event: bytes) -> None:
+        self.recorded.append(event)
+
+    def drop(self, reason: str, detail: str) -> None:
+        raise sys.exception() or ValueError(detail)
+
+
+class _NoLink(Link):
+    def __init__(self, recorded: list[bytes]) -> None:
+        # No file can lie below this path. Recorders of one home share what they remember, so each gets its own.
+        super().__init__(Home(Path(os.devnull, os.urandom(8).hex())))
+        self._list = _ListWriter(self.home, "", self.start)
+        self._list.recorded = recorded
+
+    def writer(self, project: str) -> Writer:
+        return self._list
+
+    def ask(self, errand: Errand, timeout: float, *, patient: bool = True) -> Request:
+        request = Request(errand, float("inf"))
+        request.done.set_result(True)
+        return request
+
+    def start(self) -> None:
+        pass

@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -19,6 +19,9 @@ from nightschool.exceptions import NightschoolError
 from nightschool.formats.text import printable
 from nightschool.home import Home
 from nightschool.models import budgets, errors, events, worlds
+
+if TYPE_CHECKING:
+    from nightschool.importers.loading import Tally
 
 ERROR_PATTERN = r"^\s*Error"
 
@@ -38,7 +41,7 @@ _PROGRESS_SECONDS = 2.0
 @click.option("--error-pattern", default=ERROR_PATTERN, show_default=True, help="Matches a failed tool's result.")
 @options.one_project
 def import_command(paths: tuple[Path, ...], agent: str | None, error_pattern: str, project: str) -> None:
-    """Import OpenAI chat runs, or awdk's files, from files and folders."""
+    """Import OpenAI or Anthropic runs and logs, OTLP traces, or awdk's files, from files and folders."""
     from nightschool.importers.loading import Importer, files_in
 
     try:
@@ -54,18 +57,32 @@ def import_command(paths: tuple[Path, ...], agent: str | None, error_pattern: st
 
     with opened(Home.from_environment()) as store:
         importer = Importer(store, project, agent, pattern, complain)
+        still_open = {}
         for path in files:
-            tally = importer.read(path, _Progress(path))
-            if tally.records or tally.known or tally.bad or not tally.checkpoints:
-                click.echo(
-                    f"{printable(path)}: new records: {tally.records:,}, with transitions: {tally.transitions:,} "
-                    f"({tally.failed:,} failed); already imported: {tally.known:,}; bad: {tally.bad:,}"
-                )
+            if (tally := importer.read(path, _Progress(path))).is_open:
+                still_open[path] = tally
+            elif tally.records or tally.known or tally.bad or not tally.checkpoints:
+                click.echo(_summary(path, tally))
+        importer.finish()
+        for path, tally in still_open.items():
+            click.echo(_summary(path, tally))
         for name, verdict in importer.adopt_checkpoints():
             click.echo(f"{printable(name)}: {verdict}")
     if bad := next(complaints) - 1:
         shown = f" (the first {_COMPLAINTS_SHOWN} are listed)" if bad > _COMPLAINTS_SHOWN else ""
         raise NightschoolError(f"bad records: {bad:,}{shown}. Any good ones were imported; mend these and import again")
+
+
+def _summary(path: Path, tally: "Tally") -> str:
+    notes = [
+        f"new records: {tally.records:,}, with transitions: {tally.transitions:,} ({tally.failed:,} failed)",
+        f"already imported: {tally.known:,}",
+        f"bad: {tally.bad:,}",
+        tally.tokens and f"tokens read: {tally.tokens:,}",
+        tally.without_work and f"traces with no tool or model span: {tally.without_work:,}",
+        tally.is_torn and "the last line is unfinished, and waits for the next import",
+    ]
+    return f"{printable(path)}: {'; '.join(str(note) for note in notes if note)}"
 
 
 class _Progress:

@@ -3,6 +3,7 @@
 import gzip
 import itertools
 import json
+import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,9 +14,16 @@ MAX_DOCUMENT = 512 << 20
 
 SUFFIXES = (".json", ".jsonl", ".ndjson")
 
+# The first line of an object that is spread over many: `{`, or `{"resourceSpans": [{`.
+_OPENS_OBJECT = re.compile(r'\s*+\{\s*+(?:"(?:resourceSpans|batches)"\s*+:\s*+\[\s*+\{?\s*+)?')
+
 
 class BadRecord(ValueError):
     """One record cannot be imported. The message says why, and never quotes a tool's arguments or result."""
+
+
+class TornLine(BadRecord):
+    """The last line stops short, as it does while a program is still writing the file."""
 
 
 def read_records(path: Path) -> Iterator[tuple[str, Any]]:
@@ -36,7 +44,7 @@ def _records(text: TextIO) -> Iterator[tuple[str, Any]]:
     number, first = next(((number, line) for number, line in lines if line.strip()), (0, ""))
     if "\0" in first[:12]:
         yield "start", BadRecord("this is not UTF-8 text; save it as UTF-8, or if it is gzip, end its name in .gz")
-    elif first.lstrip().startswith("[") or first.strip() == "{":
+    elif first.lstrip().startswith("[") or _OPENS_OBJECT.fullmatch(first):
         yield from _document("\n" * (number - 1) + first + text.read(MAX_DOCUMENT + 1 - len(first)))
     elif first:
         yield from _lines(itertools.chain([(number, first)], lines), text)
@@ -59,7 +67,9 @@ def _lines(lines: Iterator[tuple[int, str]], text: TextIO) -> Iterator[tuple[str
             yield f"line {number}", BadRecord(f"a line may take {MAX_LINE >> 20} MiB")
         # Files joined with `cat` keep their byte order marks.
         elif record := line.strip().removeprefix("\ufeff"):
-            yield f"line {number}", _parse(record)
+            value = _parse(record)
+            is_torn = isinstance(value, BadRecord) and record[0] == "{" and not line.endswith("\n")
+            yield f"line {number}", TornLine(*value.args) if is_torn else value
 
 
 def _parse(source: str) -> Any:

@@ -5,104 +5,182 @@ import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from uuid import UUID
 
 from nightschool.exceptions import NightschoolError
 from nightschool.formats import events
 from nightschool.formats.text import identifier
-from nightschool.importers import awdk
+from nightschool.importers import awdk, logs, otlp
+from nightschool.importers.attempts import Attempt, Gathered
 from nightschool.importers.chat_runs import Run
-from nightschool.importers.files import SUFFIXES, BadRecord, read_records
-from nightschool.models.events import Imported, store_imported
+from nightschool.importers.files import SUFFIXES, BadRecord, TornLine, read_records
+from nightschool.models.events import Imported, agents_of, store_imported
 from nightschool.models.store import Store
 
 _BATCH_EVENTS = 5_000
+_BATCH_RUNS = 1_000
+_PROGRESS_RECORDS = 500
+_EXPECTED = (
+    "expected an object with `messages` or `traj` (a run), `message` (a log), `resourceSpans` or `batches` (OTLP), "
+    "or `state_before` or `bias` (awdk's files)"
+)
 _ENDINGS = re.compile(r"(\.transitions|\.wm)?(\.jsonl?|\.ndjson)?(\.gz)?$", re.IGNORECASE)
 
 
 @dataclass
 class Tally:
+    """What became of one file. While it `is_open`, the file holds logs or traces that `Importer.finish` will store."""
+
     records: int = 0
     known: int = 0
     bad: int = 0
     transitions: int = 0
     failed: int = 0
+    tokens: int = 0
     checkpoints: int = 0
+    without_work: int = 0
+    is_open: bool = False
+    is_torn: bool = False
 
 
-@dataclass
 class Importer:
     """`agent` overrides the agent that a record names. A record that names none takes its file's name."""
 
-    store: Store
-    project: str
-    agent: str | None
-    error_pattern: re.Pattern[str]
-    complain: Callable[[str], None]
-    _checkpoints: list[tuple[str, awdk.Checkpoint]] = field(default_factory=list)
-    # Rising by a microsecond an event keeps the order of the files.
-    _clock: Iterator[int] = field(default_factory=lambda: itertools.count(events.now()))
+    def __init__(
+        self,
+        store: Store,
+        project: str,
+        agent: str | None,
+        error_pattern: re.Pattern[str],
+        complain: Callable[[str], None],
+    ) -> None:
+        self._store, self._project, self._agent = store, project, agent
+        self._pattern, self._complain = error_pattern, complain
+        # Rising by a microsecond an event keeps the order of the files.
+        self._clock = itertools.count(events.now())
+        self._logs, self._traces = logs.Logs(error_pattern, self._clock), otlp.Traces()
+        self._checkpoints: list[tuple[str, awdk.Checkpoint]] = []
+        self._tallies: dict[Path, Tally] = {}
+        self._batch: list[tuple[Tally, list[Imported]]] = []
+        self._batch_events = 0
 
     def read(self, path: Path, progress: Callable[[int], None]) -> Tally:
-        tally, copies = Tally(), Counter[bytes]()
-        default_agent = identifier(_ENDINGS.sub("", path.name, count=1))
-        batch: list[Imported] = []
-        size, checkpoints = 0, len(self._checkpoints)
-        for position, record in read_records(path):
+        tally, copies = self._tallies.setdefault(path, Tally()), Counter[bytes]()
+        file_agent = identifier(_ENDINGS.sub("", path.name, count=1))
+        strangers: list[str] = []
+        for number, (position, record) in enumerate(read_records(path), start=1):
+            if isinstance(record, TornLine) and tally.is_open:
+                tally.is_torn = True
+                continue
             try:
-                imported, complaints = self._convert(record, default_agent, copies)
+                for complaint in self._take(record, path, file_agent, copies):
+                    self._bad(path, position, complaint)
+            except _Stranger:
+                strangers.append(position)
             except (ValueError, RecursionError) as error:
-                imported, complaints = None, [str(error)]
-            for complaint in complaints:
-                tally.bad += 1
-                self.complain(f"{path}, {position}: {complaint}")
-            if imported:
-                batch.append(imported)
-                size += len(imported.events)
-            if size >= _BATCH_EVENTS:
-                self._store(batch, tally)
-                batch, size = [], 0
-                progress(tally.records + tally.known)
-        self._store(batch, tally)
-        tally.checkpoints = len(self._checkpoints) - checkpoints
+                self._bad(path, position, str(error))
+            if number % _PROGRESS_RECORDS == 0:
+                progress(number)
+        # Logs and a collector's files hold other records too, even ahead of the first that shows what the file is.
+        for position in () if tally.is_open else strangers:
+            self._bad(path, position, _EXPECTED)
+        self._flush()
         return tally
+
+    def finish(self) -> None:
+        """Store the logs and traces. Call this after the last file, since one run may be spread over several."""
+        runs = itertools.chain(self._logs.runs(), self._traces.runs())
+        while some := {_uuid([self._agent, run.task]): run for run in itertools.islice(runs, _BATCH_RUNS)}:
+            # A trace's agent span ends last, so a longer file may name an agent that the shorter one did not.
+            earlier = agents_of(self._store, self._project, list(some))
+            for turn, run in some.items():
+                self._replay(run, self._agent or earlier.get(turn) or run.agent, turn)
+        self._flush()
 
     def adopt_checkpoints(self) -> list[tuple[str, str]]:
         """Call this last, so that each model is judged on the transitions that came with it."""
-        return [(agent, awdk.adopt(self.store, self.project, agent, found)) for agent, found in self._checkpoints]
+        return [(agent, awdk.adopt(self._store, self._project, agent, found)) for agent, found in self._checkpoints]
 
-    def _convert(self, record: object, default_agent: str, copies: Counter[bytes]) -> tuple[Imported | None, list[str]]:
-        if isinstance(record, BadRecord):
-            raise record
-        keys = {key.lower() for key in record} if isinstance(record, dict) else set()
+    def _take(self, record: object, path: Path, file_agent: str, copies: Counter[bytes]) -> Iterable[str]:
+        """Return complaints about the parts of the record that were left out."""
+        if not isinstance(record, dict):
+            raise record if isinstance(record, BadRecord) else BadRecord(_EXPECTED)
+        tally, keys = self._tallies[path], {key.lower() for key in record}
         if keys & {"messages", "traj"}:
             run = Run.parse(record)
-            agent = self.agent or run.agent or default_agent
+            agent = self._agent or run.agent or file_agent
             digest = _digest(agent, run.identity(), copies)
-            results, complaints = run.results(self.error_pattern)
-            return Imported(agent, digest, run.as_events(results, agent, digest.hex, self._clock)), complaints
+            attempt = Attempt(agent, run.id or run.task_id or digest.hex, digest.hex)
+            made, complaints = run.replay(attempt, self._pattern, self._clock)
+            tally.tokens += attempt.tokens
+            self._add(tally, [Imported(agent, digest, made)])
+            return complaints
         if keys & {"state_before", "state_after"}:
             step = awdk.Transition.parse(record)
-            agent = self.agent or step.agent or default_agent
+            agent = self._agent or step.agent or file_agent
             digest = _digest(agent, step.model_dump(mode="json", exclude={"agent"}), copies)
-            return Imported(agent, digest, [step.encode(agent, next(self._clock))], step.at), []
-        if keys & {"bias", "action_stats"}:
+            self._add(tally, [Imported(agent, digest, [step.encode(agent, next(self._clock))], step.at)])
+        elif keys & {"bias", "action_stats"}:
             checkpoint = awdk.Checkpoint.parse(record)
-            self._checkpoints.append((self.agent or checkpoint.agent_id or default_agent, checkpoint))
-            return None, []
-        raise BadRecord("expected an object with `messages` or `traj` (a run), `state_before` or `bias` (awdk's files)")
+            self._checkpoints.append((self._agent or checkpoint.agent_id or file_agent, checkpoint))
+            tally.checkpoints += 1
+        elif logs.holds_message(record):
+            tally.is_open = True
+            return self._logs.read_message(record, path, file_agent)
+        elif (resources := otlp.resources_in(record)) is not None:
+            tally.is_open = True
+            return self._traces.read(resources, path, file_agent)
+        else:
+            self._logs.read_other(record, path)
+            if not logs.is_bookkeeping(keys):
+                raise _Stranger
+        return ()
 
-    def _store(self, batch: list[Imported], tally: Tally) -> None:
-        stored = store_imported(self.store, self.project, batch) if batch else []
-        tally.records += len(stored)
-        tally.known += len(batch) - len(stored)
-        for record in stored:
-            for transition in filter(events.is_transition, record.events):
+    def _replay(self, run: Gathered, agent: str, turn: UUID) -> None:
+        """Each call is known by itself, so that a run that has grown adds only its new ones."""
+        tally, attempt = self._tallies[run.source], Attempt(agent, run.task, turn.hex)
+        parts = dict(attempt.calls(run.spans, run.parents))
+        if not attempt.reckoning.has_work:
+            tally.without_work += 1
+            return
+        parts[f"{turn} turn"] = [attempt.begin(min(span.start for span in run.spans.values()))]
+        if ending := attempt.ending():
+            parts[f"{turn} ending"] = ending
+        tally.tokens += attempt.tokens
+        self._add(tally, [Imported(agent, _uuid([agent, key]), made) for key, made in parts.items()])
+
+    def _bad(self, path: Path, position: str, complaint: str) -> None:
+        self._tallies[path].bad += 1
+        self._complain(f"{path}, {position}: {complaint}")
+
+    def _add(self, tally: Tally, parts: list[Imported]) -> None:
+        self._batch.append((tally, parts))
+        self._batch_events += sum(len(part.events) for part in parts)
+        if self._batch_events >= _BATCH_EVENTS:
+            self._flush()
+
+    def _flush(self) -> None:
+        batch, self._batch, self._batch_events = self._batch, [], 0
+        offered = [part for _, parts in batch for part in parts]
+        stored = {one.digest: one for one in store_imported(self._store, self._project, offered)} if batch else {}
+        for tally, parts in batch:
+            new = [stored.pop(part.digest) for part in parts if part.digest in stored]
+            tally.records += bool(new)
+            tally.known += not new
+            for transition in filter(events.is_transition, (event for part in new for event in part.events)):
                 tally.transitions += 1
                 tally.failed += not events.worked(transition)
+
+
+class _Stranger(Exception):
+    """An object of no known kind. Whether it is a bad record depends on the rest of its file."""
+
+
+def _uuid(content: object) -> UUID:
+    return UUID(bytes=_hash(json.dumps(content).encode()))
 
 
 def _digest(agent: str, content: object, copies: Counter[bytes]) -> UUID:
@@ -128,7 +206,7 @@ def files_in(paths: Sequence[Path]) -> list[Path]:
             files += inside
         else:
             raise NightschoolError(f"{path} holds no file that ends in {', '.join(SUFFIXES)}, plain or .gz")
-    return files
+    return list(dict.fromkeys(files))
 
 
 def _is_json(path: Path) -> bool:

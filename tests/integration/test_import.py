@@ -95,9 +95,9 @@ def test_bad_records_are_reported_by_position_and_cost_only_themselves(tmp_path)
     assert steps() == STEPS
 
 
-def test_a_run_in_another_vendors_format_is_refused_and_not_emptied(tmp_path):
-    run = {"messages": [{"role": "user", "content": [{"type": "tool_result", "tool_use_id": "1"}]}]}
-    (tmp_path / "runs.jsonl").write_text(json.dumps(run))
+@pytest.mark.parametrize("content", ['{"level": "info", "message": "started"}\n', LINE + "\n" + LINE[:40]])
+def test_outside_a_log_a_strange_or_torn_record_is_bad(tmp_path, content):
+    (tmp_path / "runs.jsonl").write_text(content)
     with pytest.raises(NightschoolError, match="bad records: 1"):
         invoke("import", tmp_path)
 

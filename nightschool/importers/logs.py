@@ -1,0 +1,133 @@
+"""Logs with one message a line, under `message`, among other records. Each session and each side chain is a run."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from pydantic import AliasChoices, Field
+
+from nightschool.formats.spans import Fault, Meaning, Span
+from nightschool.formats.text import identifier
+from nightschool.importers.attempts import Gathered
+from nightschool.importers.files import BadRecord
+from nightschool.importers.messages import NAMELESS, Conversation, Message
+from nightschool.importers.shapes import Name, Shape
+
+_UUID_LENGTH = 32
+
+
+def holds_message(record: dict[str, Any]) -> bool:
+    inner = next((value for key, value in record.items() if key.lower() == "message"), None)
+    return isinstance(inner, dict) and any(key.lower() in ("role", "content") for key in inner)
+
+
+def is_bookkeeping(keys: set[str]) -> bool:
+    """Whether a record with no message comes from a log. Some of a log's files hold nothing else."""
+    return "type" in keys and not keys.isdisjoint(("sessionid", "leafuuid", "snapshot"))
+
+
+class Line(Shape):
+    """What any record of a log may say about its place."""
+
+    session: Name = Field(default=None, validation_alias=AliasChoices("sessionid", "session_id"))
+    uuid: Name = None
+    parentuuid: Name = None
+    issidechain: bool | None = None
+    agentid: Name = None
+    parent_tool_use_id: Name = None
+    timestamp: datetime | None = None
+    type: Any = None
+    subtype: Any = None
+    is_error: Any = None
+
+    def microseconds(self) -> int | None:
+        if self.timestamp is None:
+            return None
+        if not 1970 <= self.timestamp.year < 3000:
+            raise BadRecord("timestamp: should lie between the years 1970 and 3000")
+        return round(self.timestamp.replace(tzinfo=self.timestamp.tzinfo or UTC).timestamp() * 1e6)
+
+
+class MessageLine(Line):
+    message: Message
+    agent: Name = None
+
+
+class _Chain(Iterator[int]):
+    """One run of a log, and its clock, which keeps the order of the lines where their times do not."""
+
+    def __init__(self, run: Gathered, pattern: re.Pattern[str]) -> None:
+        self.run, self.conversation = run, Conversation(run.spans, pattern)
+        self.seen: set[str] = set()
+        self.is_named = False
+        self.now = 0
+
+    def __next__(self) -> int:
+        self.now += 1
+        return self.now - 1
+
+
+class Logs:
+    def __init__(self, pattern: re.Pattern[str], clock: Iterator[int]) -> None:
+        self._pattern, self._clock = pattern, clock
+        self._chains: dict[str, _Chain] = {}
+        self._side_chain_of: dict[str | None, str] = {}
+        self._session_in: dict[Path, str] = {}
+
+    def runs(self) -> Iterator[Gathered]:
+        return (chain.run for chain in self._chains.values())
+
+    def read_message(self, record: object, source: Path, file_agent: str) -> list[str]:
+        line = MessageLine.parse(record)
+        if source not in self._session_in and not line.session:
+            # A log with no session ids is known by its name and its first message, which stay as it grows.
+            first = json.dumps([file_agent, line.message.content, line.microseconds()], sort_keys=True)
+            self._session_in[source] = hashlib.sha256(first.encode()).hexdigest()[:32]
+        task, at = self._task(line, source), line.microseconds()
+        if (chain := self._chains.get(task)) is None:
+            chain = self._chains[task] = _Chain(Gathered(task, source, file_agent), self._pattern)
+        if line.uuid in chain.seen:
+            return []
+        if line.uuid:
+            chain.seen.add(line.uuid)
+        if not chain.is_named and (agent := line.agent or _model_as_agent(line, file_agent)):
+            chain.run.agent, chain.is_named = agent, True
+        chain.now = max(chain.now, at or chain.now or next(self._clock))
+        if not chain.run.spans:  # So that the attempt starts with its first line, and exists even with no calls.
+            chain.run.spans["start"] = Span(chain.now, next(chain), Meaning("model"))
+        # A resumed session copies the earlier lines under a new session id, and they keep their own ids and times.
+        origin = f"{line.uuid} {at}" if at and len(line.uuid or "") >= _UUID_LENGTH else task
+        return [NAMELESS] * chain.conversation.read(line.message, chain, timed=at is not None, origin=origin)
+
+    def read_other(self, record: object, source: Path) -> None:
+        """Any record may link a side chain's messages. A `result` may state a failure; its "success" is only an end."""
+        try:
+            line = Line.parse(record)
+        except BadRecord:  # Other programs' records may use these keys for other things.
+            return
+        chain = self._chains.get(self._task(line, source))
+        if chain and line.type == "result" and line.is_error is True:
+            reason = line.subtype if isinstance(line.subtype, str) and line.subtype != "success" else ""
+            at = next(chain)
+            chain.run.spans[f"result {at}"] = Span(at, at, Meaning("agent", fault=Fault(None, reason)))
+
+    def _task(self, line: Line, source: Path) -> str:
+        if line.session:
+            self._session_in[source] = line.session
+        session, side = self._session_in.get(source, ""), line.parent_tool_use_id
+        if line.issidechain and not (side := line.agentid):
+            side = self._side_chain_of.get(line.parentuuid) or line.uuid or "side"
+            self._side_chain_of[line.uuid] = side
+        return identifier(f"{session}/{side}") if side else session
+
+
+def _model_as_agent(line: MessageLine, file_agent: str) -> str | None:
+    """Where each session has a file named after it, an agent named after the file would never have a second task."""
+    model = line.message.model
+    if file_agent in (line.session, f"agent-{line.agentid}") and isinstance(model, str) and model[:1].isalnum():
+        return identifier(model)
+    return None

@@ -1,0 +1,152 @@
+"""OpenAI's and Anthropic's messages, read as spans: one for each tool result, and one for each reply's tokens."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from pydantic import AliasChoices, Field, StringConstraints
+
+from nightschool.formats.spans import Fault, Meaning, Span, Usage, token_count
+from nightschool.formats.text import checked_action
+from nightschool.importers.shapes import Name, Shape
+
+NAMELESS = "this result names no usable tool and was left out"
+
+# Anthropic counts cached tokens beside `input_tokens`. OpenAI's `prompt_tokens` includes them.
+_INPUT = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "prompt_tokens")
+_OUTPUT = ("output_tokens", "completion_tokens")
+
+
+class Function(Shape):
+    name: Any = None
+
+
+class Call(Shape):
+    id: Name = None
+    function: Function | None = None
+    name: Any = None
+
+    @property
+    def tool(self) -> Any:
+        return self.function.name if self.function else self.name
+
+
+class Result(Shape):
+    """What OpenAI's `tool` message and Anthropic's `tool_result` block have in common."""
+
+    content: Any = None
+    name: Any = None
+    call: Name = Field(default=None, validation_alias=AliasChoices("tool_call_id", "tool_use_id"))
+    is_error: bool | None = Field(default=None, validation_alias=AliasChoices("is_error", "iserror"))
+    error: Any = None
+    status: Any = None
+
+    def text(self) -> str:
+        if isinstance(self.content, list):
+            parts = (_lowered(part).get("text", "") if isinstance(part, dict) else part for part in self.content)
+            return "".join(map(str, parts))
+        return (
+            self.content if isinstance(self.content, str) else "" if self.content is None else json.dumps(self.content)
+        )
+
+    def failure(self, pattern: re.Pattern[str]) -> str | None:
+        """The error's text if this result is a failure."""
+        if self.error and isinstance(self.error, str):
+            return self.error
+        flagged = self.is_error or self.error or str(self.status).lower() in ("error", "failed")
+        return self.text() if flagged or pattern.search(self.text()) else None
+
+
+class ResultBlock(Result):
+    type: str
+
+    def failure(self, pattern: re.Pattern[str]) -> str | None:
+        if self.type.lower() != "tool_result" and isinstance(self.content, dict):
+            # A server tool has no flag: its content is an error, or a program's exit code.
+            report = _lowered(self.content)
+            if str(report.get("type")).lower().endswith("_error"):
+                return ": ".join(str(report[key]) for key in ("error_code", "error_message") if report.get(key))
+            if code := report.get("return_code"):
+                return f"exit code {code}\n{report.get('stderr') or ''}".strip()
+        return None if self.is_error is False else super().failure(pattern)
+
+
+class Message(Result):
+    role: Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True)]
+    tool_calls: list[Call] | None = None
+    id: Any = None
+    model: Any = None
+    usage: Any = None
+
+    def parts(self) -> Iterator[Call | Result]:
+        # A result answers the newest call with its id, so of two with one id the first must come last.
+        yield from reversed(self.tool_calls or ())
+        if self.role in ("tool", "function") and not any(isinstance(one, Result) for one in self._blocks()):
+            yield self
+        else:
+            yield from self._blocks()
+
+    def _blocks(self) -> Iterator[Call | Result]:
+        for block in self.content if isinstance(self.content, list) else [self.content]:
+            kind = str(_lowered(block).get("type")).strip().lower()
+            if kind.endswith("tool_use"):  # Also server_tool_use and mcp_tool_use.
+                yield Call.parse(block)
+            elif kind.endswith("tool_result"):
+                yield ResultBlock.parse(block)
+
+    def tokens(self) -> Usage:
+        usage = _lowered(self.usage)
+        return Usage(*(sum(token_count(usage.get(key)) for key in keys) for keys in (_INPUT, _OUTPUT)))
+
+
+def _lowered(value: object) -> dict[str, Any]:
+    return {key.lower(): item for key, item in value.items()} if isinstance(value, dict) else {}
+
+
+class Conversation:
+    """Reads one run's messages in order, and fills `spans`."""
+
+    def __init__(self, spans: dict[str, Span], pattern: re.Pattern[str]) -> None:
+        self._spans, self._pattern = spans, pattern
+        self._asked: dict[str | None, list[tuple[Any, int | None]]] = {}
+        self._answered = Counter[str]()
+
+    def read(self, message: Message, clock: Iterator[int], *, timed: bool = False, origin: str = "") -> int:
+        """Return how many results name no usable tool. `origin` starts the keys of this message's calls.
+
+        Unless `timed`, calls count as made one after another, and as taking no time.
+        """
+        if message.usage and (usage := message.tokens()).total:
+            self._note(message.id, usage, next(clock))
+        nameless = 0
+        for part in message.parts():
+            if isinstance(part, Call):
+                self._asked.setdefault(part.id, []).append((part.tool, next(clock) if timed else None))
+            else:
+                nameless += not self._answer(part, next(clock), origin)
+        return nameless
+
+    def _note(self, reply: object, usage: Usage, at: int) -> None:
+        """A log repeats a reply's id and usage on each of its lines, and the count of output tokens may still grow."""
+        key = f"reply {reply or at}"
+        if first := self._spans.get(key):
+            at, usage = first.end, Usage(*map(max, usage, first.meaning.usage))
+        self._spans[key] = Span(at, at, Meaning("model", usage=usage))
+
+    def _answer(self, result: Result, at: int, origin: str) -> bool:
+        # Call ids repeat and some calls get no result, so a result answers the newest request that has its id.
+        waiting = self._asked.get(result.call)
+        name, asked_at = waiting.pop() if waiting else (None, None)
+        if not waiting:
+            self._asked.pop(result.call, None)
+        try:
+            tool = checked_action(name or result.name)
+        except ValueError:
+            return False
+        error = result.failure(self._pattern)
+        self._answered[key := f"{origin} {result.call}"] += 1
+        called = Meaning("tool", tool, fault=None if error is None else Fault(None, error))
+        self._spans[f"{key} {self._answered[key]}"] = Span(asked_at or at, at, called)
+        return True

@@ -1,0 +1,171 @@
+"""A span processor that records an agent from the `gen_ai.*` or OpenInference spans that it already emits."""
+
+import importlib
+import threading
+from collections import OrderedDict
+from contextvars import Context
+from functools import lru_cache
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
+from opentelemetry.trace import SpanContext, StatusCode
+
+from nightschool import Recorder, Task, ToolCall
+from nightschool.formats import spans
+from nightschool.formats.spans import Fault, Node, Reckoning, Span, Usage
+from nightschool.recorder.containment import contained, swallow
+from nightschool.recorder.task import current_task
+
+MAX_OPEN_SPANS = 20_000
+_ENDED_REMEMBERED = 2_000
+
+_STATUSES: dict[StatusCode, spans.Status] = {StatusCode.UNSET: "unset", StatusCode.OK: "ok", StatusCode.ERROR: "error"}
+
+
+class _Run:
+    """The spans that go to one task: the caller's, or else one of the trace's own, begun when it first shows work."""
+
+    def __init__(self, task: Task, *, is_joined: bool) -> None:
+        self.task, self.reckoning, self.lock = task, Reckoning(), threading.RLock()
+        self.open_spans = 0
+        self._must_begin = self._must_end = self._may_fail = not is_joined
+
+    def begin(self) -> None:
+        if self._must_begin:
+            self._must_begin = False
+            Context().run(self.task.__enter__)  # In a context of its own, so as not to become the host's current task.
+
+    def end(self) -> None:
+        if self._may_fail and (failure := self.reckoning.failure) and failure.meaning.fault:
+            self._may_fail = False
+            self.task.finish(False, error=_as_error(failure.meaning.fault))
+        if self._must_end:
+            self._must_end = False
+            Context().run(self.task.__exit__, None, None, None)
+
+
+class _Started(NamedTuple):
+    """Some instrumentations say what a span is only as it ends, so each starts as what may prove to be a tool call."""
+
+    run: _Run
+    node: Node
+    depth: int
+    call: ToolCall
+    is_first: bool
+
+
+class NightschoolSpanProcessor(SpanProcessor):
+    """`provider.add_span_processor(NightschoolSpanProcessor(recorder))`.
+
+    Spans that start inside `with recorder.task(...)` go to that task. Any other trace is a task of its own, whose id is
+    the trace's. Pass `charge=False` if your code already records its spend, which would otherwise count twice.
+    """
+
+    def __init__(self, recorder: Recorder, *, charge: bool = True) -> None:
+        self._recorder, self._charges = recorder, charge
+        # Each step on these is one operation, so threads and forks need no lock.
+        self._open: OrderedDict[tuple[int, int], _Started] = OrderedDict()
+        self._ended: OrderedDict[tuple[int, int], _Started] = OrderedDict()
+        self._joined: WeakValueDictionary[int, _Run] = WeakValueDictionary()
+        if charge:
+            importlib.import_module("genai_prices.data")  # Now, or the first model call would wait for it.
+
+    def on_start(self, span: ReadableSpan, parent_context: object = None) -> None:
+        try:
+            if span.context:
+                self._open[_key(span.context)] = self._start(span.context, span.parent)
+                if len(self._open) > MAX_OPEN_SPANS:
+                    self._open.popitem(last=False)
+        except Exception as error:
+            swallow(error)
+
+    def on_end(self, span: ReadableSpan) -> None:
+        try:
+            if span.context:
+                key = _key(span.context)
+                started = self._ended[key] = self._open.get(key) or self._start(span.context, span.parent)
+                self._open.pop(key, None)
+                if len(self._ended) > _ENDED_REMEMBERED:
+                    self._ended.popitem(last=False)
+                self._record(_read(span), started)
+        except Exception as error:
+            swallow(error)
+
+    def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        with contained():
+            return self._recorder.flush(timeout_millis / 1000)
+        return False
+
+    def shutdown(self) -> None:
+        """Nothing is held back here, and the recorder, which others may share, ships what it has at exit."""
+
+    def _start(self, context: SpanContext, parent: SpanContext | None) -> _Started:
+        above = (self._open.get(key := _key(parent)) or self._ended.get(key)) if parent else None
+        current = current_task.get()
+        if above and current in (None, above.run.task):
+            run, is_first = above.run, False
+        elif current:
+            # One run for the task, since two instrumentations of one call may each start a trace.
+            run = self._joined.get(id(current)) or self._joined.setdefault(id(current), _Run(current, is_joined=True))
+            is_first = False
+        else:
+            # A trace may come back to this process, or pass through others, and is still one attempt.
+            task = self._recorder.task(f"{context.trace_id:032x}", resume=True)
+            run, is_first = _Run(task, is_joined=False), True
+        with run.lock:
+            run.open_spans += 1
+        call = run.task.tool("").__enter__()
+        if above and above.depth < spans.MAX_DEPTH:  # Past that, a chain with no end would keep all its links.
+            return _Started(run, Node(above.node), above.depth + 1, call, is_first)
+        return _Started(run, Node(), 0, call, is_first)
+
+    def _record(self, span: Span, started: _Started) -> None:
+        run, (_, name, _, _, fault) = started.run, span.meaning
+        with run.lock:
+            run.open_spans -= 1
+            is_call, tokens = run.reckoning.add(span, started.node)
+            if not run.reckoning.has_work:
+                return
+            run.begin()
+            if tokens.total:
+                self._count(run.task, name if span.meaning.kind == "model" else None, tokens)
+            if is_call:
+                started.call._name = name or ""
+                if fault:
+                    started.call.fail(_as_error(fault))
+                started.call.__exit__(None, None, None)
+            if started.is_first or not run.open_spans:
+                run.end()
+
+    def _count(self, task: Task, model: str | None, tokens: Usage) -> None:
+        task.note(tokens=tokens.total)
+        if self._charges:
+            cached = min(tokens.cached, tokens.input)
+            task.charge(
+                model=model or "unknown", input_tokens=tokens.input, output_tokens=tokens.output, cached_tokens=cached
+            )
+
+
+def _key(context: SpanContext) -> tuple[int, int]:
+    return context.trace_id, context.span_id
+
+
+def _read(span: ReadableSpan) -> Span:
+    status, scope = span.status, span.instrumentation_scope
+    exception = next((event.attributes for event in reversed(span.events) if event.name == "exception"), None)
+    meaning = spans.meaning(
+        str(span.name), span.attributes or {}, _STATUSES[status.status_code], status.description or "", exception
+    )
+    start, end = (span.start_time or 0) // 1000, (span.end_time or 0) // 1000
+    return Span(start, end, meaning, span.parent is None, scope.name if scope else "")
+
+
+def _as_error(fault: Fault) -> object:
+    """The recorder takes an error's type from its class, and a span has only the name."""
+    return _error_class(fault.type)(fault.message) if fault.type else fault.message
+
+
+@lru_cache(maxsize=256)
+def _error_class(name: str) -> type[Exception]:
+    return type(name, (Exception,), {})
