@@ -48,13 +48,12 @@ _CACHED = (
     "llm.token_count.prompt_details.cache_read",
 )
 _TOTAL = ("gen_ai.usage.total_tokens", "llm.usage.total_tokens", "llm.token_count.total")
+_TOKENS = frozenset((*_INPUT, *_OUTPUT, *_CACHED, *_TOTAL))
 _ERROR_TYPE = "error.type"
 _DEFERRED = "pydantic_ai.tool.deferral.name"
 
 # Every attribute that `meaning` reads.
-ATTRIBUTES = frozenset(
-    (*_OPERATION, *_TOOL, *_CALL, *_AGENT, *_MODEL, *_INPUT, *_OUTPUT, *_CACHED, *_TOTAL, _ERROR_TYPE, _DEFERRED)
-)
+ATTRIBUTES = _TOKENS.union(_OPERATION, _TOOL, _CALL, _AGENT, _MODEL, (_ERROR_TYPE, _DEFERRED))
 
 # Cancellation, a pause for approval and a guard's refusal travel as exceptions, but say nothing about the agent.
 _NOT_A_FAILURE = re.compile(
@@ -115,9 +114,9 @@ def meaning(
 ) -> Meaning:
     """Read a finished span. `exception` holds the attributes of its last exception event."""
     known = {key: attributes[key] for key in ATTRIBUTES.intersection(attributes)}
-    kind = _kind(title, known)
-    if not known and kind == "other" and status != "error":
+    if not (known or status == "error" or title.startswith(("execute_tool", "invoke_agent"))):
         return _NOTHING
+    kind = _kind(title, known)
     fault = None
     # A tool may catch its exception and return the text. Around an agent, a caught exception is one that it survived.
     if status == "error" or (status == "unset" and (known.get(_ERROR_TYPE) or (exception and kind == "tool"))):
@@ -133,8 +132,11 @@ def meaning(
 def _kind(title: str, known: Mapping[str, Any]) -> Kind:
     if title == _SUMMARY_OF_CALLS:
         return "other"
-    if stated := [str(known[key]).strip().lower() for key in _OPERATION if key in known]:
-        return next((_KINDS[one] for one in stated if one in _KINDS), "other")
+    if not known.keys().isdisjoint(_OPERATION):
+        for key in _OPERATION:
+            if key in known and (kind := _KINDS.get(str(known[key]).strip().lower())):
+                return kind
+        return "other"
     if _TOOL[0] in known or title.startswith("execute_tool "):
         return "tool"
     return "model" if _first(known, _MODEL) else "agent" if title.startswith("invoke_agent") else "other"
@@ -147,6 +149,8 @@ def _fault(exception: Mapping[str, Any], error_type: object, description: str) -
 
 
 def _usage(known: Mapping[str, Any], kind: Kind) -> Usage:
+    if _TOKENS.isdisjoint(known):
+        return NO_USAGE
     given, output, cached = (token_count(_first(known, keys)) for keys in (_INPUT, _OUTPUT, _CACHED))
     if cached > given:  # Some instrumentations pass on Anthropic's count, which leaves out the cached tokens.
         given += cached
@@ -195,7 +199,7 @@ class Node:
 
 
 def _excess(usage: Usage, counted: Usage) -> Usage:
-    return Usage(*(max(difference, 0) for difference in map(sub, usage, counted)))
+    return usage if counted is NO_USAGE else Usage(*map(max, map(sub, usage, counted), NO_USAGE))
 
 
 class Reckoning:

@@ -5,7 +5,7 @@ import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from uuid import UUID
@@ -64,7 +64,7 @@ class Importer:
         self._logs, self._traces = logs.Logs(error_pattern, self._clock), otlp.Traces()
         self._checkpoints: list[tuple[str, awdk.Checkpoint]] = []
         self._tallies: dict[Path, Tally] = {}
-        self._batch: list[tuple[Tally, list[Imported]]] = []
+        self._batch: list[tuple[_Record, Imported]] = []
         self._batch_events = 0
 
     def read(self, path: Path, progress: Callable[[int], None]) -> Tally:
@@ -97,7 +97,8 @@ class Importer:
             # A trace's agent span ends last, so a longer file may name an agent that the shorter one did not.
             earlier = agents_of(self._store, self._project, list(some))
             for turn, run in some.items():
-                self._replay(run, self._agent or earlier.get(turn) or run.agent, turn)
+                agent = self._agent or earlier.get(turn) or run.agent
+                self._add(self._tallies[run.source], self._parts(run, agent, turn))
         self._flush()
 
     def adopt_checkpoints(self) -> list[tuple[str, str]]:
@@ -139,40 +140,57 @@ class Importer:
                 raise _Stranger
         return ()
 
-    def _replay(self, run: Gathered, agent: str, turn: UUID) -> None:
+    def _parts(self, run: Gathered, agent: str, turn: UUID) -> Iterator[Imported]:
         """Each call is known by itself, so that a run that has grown adds only its new ones."""
         tally, attempt = self._tallies[run.source], Attempt(agent, run.task, turn.hex)
-        parts = dict(attempt.calls(run.spans, run.parents))
+        for key, made in attempt.calls(run.spans, run.parents):
+            yield Imported(agent, _uuid([agent, key]), made)
+        tally.tokens += attempt.tokens
         if not attempt.reckoning.has_work:
             tally.without_work += 1
             return
-        parts[f"{turn} turn"] = [attempt.begin(min(span.start for span in run.spans.values()))]
+        yield Imported(agent, turn, [attempt.begin(min(span.start for span in run.spans.values()))])
         if ending := attempt.ending():
-            parts[f"{turn} ending"] = ending
-        tally.tokens += attempt.tokens
-        self._add(tally, [Imported(agent, _uuid([agent, key]), made) for key, made in parts.items()])
+            yield Imported(agent, _uuid([turn.hex, "ending"]), ending)
 
     def _bad(self, path: Path, position: str, complaint: str) -> None:
         self._tallies[path].bad += 1
         self._complain(f"{path}, {position}: {complaint}")
 
-    def _add(self, tally: Tally, parts: list[Imported]) -> None:
-        self._batch.append((tally, parts))
-        self._batch_events += sum(len(part.events) for part in parts)
-        if self._batch_events >= _BATCH_EVENTS:
-            self._flush()
+    def _add(self, tally: Tally, parts: Iterable[Imported]) -> None:
+        """Store one record. It counts as known until one of its parts proves to be new."""
+        record = None
+        for part in parts:
+            if record is None:
+                record = _Record(tally)
+                tally.known += 1
+            self._batch.append((record, part))
+            self._batch_events += len(part.events)
+            if self._batch_events >= _BATCH_EVENTS:
+                self._flush()
 
     def _flush(self) -> None:
         batch, self._batch, self._batch_events = self._batch, [], 0
-        offered = [part for _, parts in batch for part in parts]
-        stored = {one.digest: one for one in store_imported(self._store, self._project, offered)} if batch else {}
-        for tally, parts in batch:
-            new = [stored.pop(part.digest) for part in parts if part.digest in stored]
-            tally.records += bool(new)
-            tally.known += not new
-            for transition in filter(events.is_transition, (event for part in new for event in part.events)):
-                tally.transitions += 1
-                tally.failed += not events.worked(transition)
+        stored = store_imported(self._store, self._project, [part for _, part in batch]) if batch else []
+        new = {part.digest: part.events for part in stored}
+        for record, part in batch:
+            if part.digest in new:
+                record.count(new.pop(part.digest))
+
+
+@dataclass
+class _Record:
+    tally: Tally
+    is_new: bool = False
+
+    def count(self, stored: list[bytes]) -> None:
+        if not self.is_new:
+            self.is_new = True
+            self.tally.known -= 1
+            self.tally.records += 1
+        for transition in filter(events.is_transition, stored):
+            self.tally.transitions += 1
+            self.tally.failed += not events.worked(transition)
 
 
 class _Stranger(Exception):

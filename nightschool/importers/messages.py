@@ -83,13 +83,12 @@ class Message(Result):
     def parts(self) -> Iterator[Call | Result]:
         # A result answers the newest call with its id, so of two with one id the first must come last.
         yield from reversed(self.tool_calls or ())
-        if self.role in ("tool", "function") and not any(isinstance(one, Result) for one in self._blocks()):
-            yield self
-        else:
-            yield from self._blocks()
+        blocks = list(self._blocks())
+        is_result = self.role.startswith(("tool", "function")) and not any(isinstance(one, Result) for one in blocks)
+        yield from [self] if is_result else blocks
 
     def _blocks(self) -> Iterator[Call | Result]:
-        for block in self.content if isinstance(self.content, list) else [self.content]:
+        for block in self.content if isinstance(self.content, list) else ():
             kind = str(_lowered(block).get("type")).strip().lower()
             if kind.endswith("tool_use"):  # Also server_tool_use and mcp_tool_use.
                 yield Call.parse(block)

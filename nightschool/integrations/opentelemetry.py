@@ -153,7 +153,10 @@ def _key(context: SpanContext) -> tuple[int, int]:
 
 def _read(span: ReadableSpan) -> Span:
     status, scope = span.status, span.instrumentation_scope
-    exception = next((event.attributes for event in reversed(span.events) if event.name == "exception"), None)
+    exception = None
+    for event in span.events:
+        if event.name == "exception":
+            exception = event.attributes
     meaning = spans.meaning(
         str(span.name), span.attributes or {}, _STATUSES[status.status_code], status.description or "", exception
     )
