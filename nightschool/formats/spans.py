@@ -1,12 +1,14 @@
 """What a span means, and how the spans of one run add up. The importer and the span processor both go by this.
 
-It knows OpenTelemetry's `gen_ai.*` attributes, under their present and earlier names, and OpenInference's. It reads no
-attribute that holds a prompt, or a tool's arguments or result.
+It knows OpenTelemetry's `gen_ai.*` attributes, under their present and earlier names, and OpenInference's. Of a
+tool's result it takes only the text of one that flags itself as an error.
 """
 
+import json
 import re
 from collections import deque
 from collections.abc import Mapping
+from contextlib import suppress
 from operator import add, sub
 from typing import Any, Literal, NamedTuple
 
@@ -49,11 +51,12 @@ _CACHED = (
 )
 _TOTAL = ("gen_ai.usage.total_tokens", "llm.usage.total_tokens", "llm.token_count.total")
 _TOKENS = frozenset((*_INPUT, *_OUTPUT, *_CACHED, *_TOTAL))
+_RESULT = ("gen_ai.tool.call.result", "output.value", "gcp.vertex.agent.tool_response")
 _ERROR_TYPE = "error.type"
 _DEFERRED = "pydantic_ai.tool.deferral.name"
 
 # Every attribute that `meaning` reads.
-ATTRIBUTES = _TOKENS.union(_OPERATION, _TOOL, _CALL, _AGENT, _MODEL, (_ERROR_TYPE, _DEFERRED))
+ATTRIBUTES = _TOKENS.union(_OPERATION, _TOOL, _CALL, _AGENT, _MODEL, _RESULT, (_ERROR_TYPE, _DEFERRED))
 
 # Cancellation, a pause for approval and a guard's refusal travel as exceptions, but say nothing about the agent.
 _NOT_A_FAILURE = re.compile(
@@ -117,11 +120,15 @@ def meaning(
     if not (known or status == "error" or title.startswith(("execute_tool", "invoke_agent"))):
         return _NOTHING
     kind = _kind(title, known)
+    reported = _fault(exception or {}, known.get(_ERROR_TYPE), description) if exception or status == "error" else None
     fault = None
     # A tool may catch its exception and return the text. Around an agent, a caught exception is one that it survived.
     if status == "error" or (status == "unset" and (known.get(_ERROR_TYPE) or (exception and kind == "tool"))):
-        fault = _fault(exception or {}, known.get(_ERROR_TYPE), description)
-    if _DEFERRED in known or (fault and _NOT_A_FAILURE.match(fault.type or fault.message)):
+        fault = reported or _fault({}, known[_ERROR_TYPE], description)
+    elif kind == "tool":
+        fault = _returned_error(_first(known, _RESULT) or "")
+    # Whatever the status: OpenInference marks an interrupted span as ok.
+    if _DEFERRED in known or ((cause := fault or reported) and _NOT_A_FAILURE.match(cause.type or cause.message)):
         kind, fault = "other" if kind == "tool" else kind, None
     name = _first(known, _TOOL if kind == "tool" else _AGENT if kind == "agent" else _MODEL)
     if kind == "tool" and name is None:
@@ -146,6 +153,18 @@ def _fault(exception: Mapping[str, Any], error_type: object, description: str) -
     named = str(exception.get("exception.type") or error_type or "").rpartition(".")[2]
     message = str(exception.get("exception.message") or description.removeprefix(f"{named}: "))
     return Fault(identifier(named) or None, message)
+
+
+def _returned_error(result: str) -> Fault | None:
+    """LangChain's ToolMessage and MCP's result carry a flag of their own, which the span's status may not reflect."""
+    if result.startswith("{") and ('"error"' in result or '"isError"' in result):
+        with suppress(ValueError, RecursionError, LookupError, TypeError, AttributeError):
+            outer = json.loads(result)
+            if outer.get("isError") is True:
+                return Fault(None, "".join(part.get("text", "") for part in outer.get("content") or ()))
+            if outer["type"] == "tool" and (message := outer.get("data", outer))["status"] == "error":
+                return Fault(None, str(message["content"]))
+    return None
 
 
 def _usage(known: Mapping[str, Any], kind: Kind) -> Usage:

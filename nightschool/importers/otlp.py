@@ -136,7 +136,7 @@ def _time(span: dict[str, Any], key: str) -> int:
 
 def _status(span: dict[str, Any]) -> tuple[Status, str]:
     status = _fields(span.get("status"))
-    code = str(status.get("code") or 0).strip().lower().removeprefix("status_code_")
+    code = str(status.get("code") or 0).strip().lower().removeprefix("status_code_").removesuffix(".0")
     if code not in _STATUSES:
         raise BadRecord("status.code should be 0, 1, 2 or a name such as STATUS_CODE_ERROR")
     return _STATUSES[code], str(status.get("message") or "")

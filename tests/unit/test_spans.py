@@ -50,11 +50,27 @@ def test_what_counts_as_a_failure():
     assert read(tool("a"), status="error", description="no seats").fault == Fault(None, "no seats")
     assert read(tool("a"), status="ok", exception=caught).fault is None
     assert read(AGENT, exception=caught).fault is None
+    assert read(tool("a"), status="ok", exception={"exception.type": "GraphInterrupt"}).kind == "other"
     for paused in (
         {"exception": {"exception.type": "langgraph.errors.GraphInterrupt"}},
         {"description": "CallDeferred"},
     ):
         assert read(tool("a"), status="error", **paused)[::4] == ("other", None)
+
+
+@pytest.mark.parametrize(
+    ("result", "fault"),
+    [
+        ('{"type": "tool", "data": {"content": "full", "status": "error"}}', (None, "full")),
+        ('{"content": [{"type": "text", "text": "full"}], "isError": true}', (None, "full")),
+        ('{"content": [{"type": "text", "text": "private"}], "isError": false}', None),
+        ('{"job": "private", "status": "error"}', None),
+        ('{"type": "tool", "data": ["error"]}', None),
+        ('{"error"', None),
+    ],
+)
+def test_a_result_that_flags_itself_is_a_failure(result, fault):
+    assert read({"openinference.span.kind": "TOOL", "output.value": result}, status="ok").fault == fault
 
 
 @given(st.dictionaries(st.sampled_from(sorted(ATTRIBUTES)), st.text() | st.integers() | st.floats() | st.tuples()))
