@@ -1,1 +1,56 @@
 """Planning over learned dynamics, and predicting the files that a change will touch."""
+
+from nightschool.planning.agent import WorldModelAgent
+from nightschool.planning.environment import EnvironmentAdapter
+from nightschool.planning.factored import FactoredLearner, LearnedDelta
+from nightschool.planning.guarded import GuardedWorld
+from nightschool.planning.learners import Learner
+from nightschool.planning.results import (
+    BUDGET,
+    DONE,
+    GENERALIZED,
+    INCOMPLETE,
+    NO_MODEL,
+    NONE,
+    OK,
+    PREDICTED,
+    RECALLED,
+    UNREACHABLE,
+    ExploreResult,
+    Plan,
+    PlanningError,
+    Prediction,
+    RunResult,
+    Source,
+    StepResult,
+    Understanding,
+    Verdict,
+)
+
+__all__ = [
+    "BUDGET",
+    "DONE",
+    "GENERALIZED",
+    "INCOMPLETE",
+    "NONE",
+    "NO_MODEL",
+    "OK",
+    "PREDICTED",
+    "RECALLED",
+    "UNREACHABLE",
+    "EnvironmentAdapter",
+    "ExploreResult",
+    "FactoredLearner",
+    "GuardedWorld",
+    "LearnedDelta",
+    "Learner",
+    "Plan",
+    "PlanningError",
+    "Prediction",
+    "RunResult",
+    "Source",
+    "StepResult",
+    "Understanding",
+    "Verdict",
+    "WorldModelAgent",
+]

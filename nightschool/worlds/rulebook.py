@@ -130,14 +130,21 @@ class Rulebook:
 
     def alternatives(self, entity: Entity, proposal: Proposal) -> list[str]:
         """The other transitions that would be allowed now, with the same parameters."""
-        allowed = []
-        for move in self._exits.get((entity.type, entity.state), ()):
-            if (name := move.transition.name) != proposal.transition:
-                other = Proposal(entity.id, name, proposal.requested_by, proposal.params, True, proposal.find)
-                _, denying, escalating, _ = self._check(move, entity, other)
-                if not (denying or escalating):
-                    allowed.append(name)
-        return allowed
+        others = [
+            Proposal(entity.id, one.name, proposal.requested_by, proposal.params, True, proposal.find)
+            for one in self.exits(entity)
+            if one.name != proposal.transition
+        ]
+        return [other.transition for other in others if self.rehearse(entity, other) is not None]
+
+    def exits(self, entity: Entity) -> list[Transition]:
+        """The transitions declared from an entity's state, whatever their guards would say."""
+        return [move.transition for move in self._exits.get((entity.type, entity.state), ())]
+
+    def rehearse(self, entity: Entity, proposal: Proposal) -> Changes | None:
+        """What one of an entity's exits would set, or None if a guard would deny or escalate it."""
+        _, denying, escalating, changes = self._check(self._moves[proposal.transition], entity, proposal)
+        return None if denying or escalating else changes
 
     def _check(
         self, move: _Move, entity: Entity, proposal: Proposal

@@ -41,7 +41,9 @@ class WorldModel:
             if times > 1:
                 raise WorldError(f"entities: duplicate id {entity_id!r}")
         self.name, self.project = name, store.project if store else None
-        rulebook = Rulebook(transitions, constraints or (), store._journal.text if store else free_text)
+        self._rulebook = rulebook = Rulebook(
+            transitions, constraints or (), store._journal.text if store else free_text
+        )
         self.transitions, self.constraints = rulebook.transitions, rulebook.constraints
         self._keeper: InMemory | Stored
         if store is None:

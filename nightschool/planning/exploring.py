@@ -1,0 +1,79 @@
+"""Choosing what to try next: the nearest action that is worth a try, reached over known transitions."""
+
+from collections import deque
+
+from nightschool.planning.experience import Experience
+from nightschool.planning.search import Edge, cheapest
+from nightschool.planning.states import State
+
+STOCHASTIC_TRIES = 8
+
+_FEW_IDLE = 4
+
+
+class Explorer:
+    """Works in passes. Pass n brings every action up to n tries, if it needs that many.
+
+    Pass 0 comes first and skips actions that have done nothing elsewhere, where there are many. So a short budget maps
+    the whole world before it is spent on making sure.
+    """
+
+    def __init__(self, experience: Experience) -> None:
+        self._experience, self._pass, self._states = experience, 0, 0
+        self._route: deque[Edge] = deque()
+        self._expected: State | None = None
+
+    def next_action(self, state: State) -> str | None:
+        """None once nothing within reach is left to try."""
+        experience = self._experience
+        if self._route and state == self._expected and self._route[0].action in experience.offers[state]:
+            return self._walk()
+        self._route.clear()
+        if self._states != len(experience.states):
+            self._pass, self._states = 0, len(experience.states)
+        last = max(experience.tries, 2 if experience.steady else STOCHASTIC_TRIES)
+        # The earlier passes come round again, since a slip or a reset may have brought their leftovers within reach.
+        for self._pass in (*range(self._pass, last + 1), *range(min(self._pass, last + 1))):  # noqa: B020
+            if wanted := self._wanted(state):
+                return min(wanted, key=self._liveliness)  # Those that stay here go first, to save walking back.
+            if route := cheapest((state, 0), self._safe_edges, [self._is_frontier]).route:
+                self._route.extend(route)
+                return self._walk()
+        return None
+
+    def unfinished(self) -> bool:
+        """Some state that has been stood in has an untried action, within reach or not."""
+        experience = self._experience
+        return not all(map(experience.settled, experience.offers)) or not (experience.steady or experience.stochastic)
+
+    def _walk(self) -> str:
+        edge = self._route.popleft()
+        self._expected = edge.after
+        return edge.action
+
+    def _safe_edges(self, state: State) -> list[Edge]:
+        return [edge for edge in self._experience.edges(state) if not edge.done]
+
+    def _is_frontier(self, state: State) -> bool:
+        return state not in self._experience.offers or bool(self._wanted(state))
+
+    def _wanted(self, state: State) -> list[str]:
+        experience = self._experience
+        offers, tallies = experience.offers[state], experience.tallies.get(state, {})
+        if self._pass > 1:
+            floor = 0 if experience.steady else STOCHASTIC_TRIES
+            return [
+                action
+                for action in offers
+                if not (tally := tallies.get(action))
+                or tally.total < min(self._pass, max(floor, experience.needed(tally)))
+            ]
+        untried = [action for action in offers if action not in tallies]
+        if self._pass == 1 or len(untried) <= _FEW_IDLE:
+            return untried
+        lively = [action for action in untried if self._liveliness(action) > 0.25]
+        return untried if len(untried) - len(lively) <= _FEW_IDLE else lively
+
+    def _liveliness(self, action: str) -> float:
+        """The chance that it changes the state, by Laplace's rule."""
+        return (self._experience.effects[action] + 1) / (self._experience.uses[action] + 2)
