@@ -63,7 +63,7 @@ class WorldModelAgent:
         horizon: int = 256,
         beam_width: int = 128,
         beam_max_actions: int = 12,
-        max_guesses: int = 100_000,
+        max_guesses: int = 40_000,
         tries: int = 1,
         timeout: float = 10.0,
     ) -> None:
@@ -81,9 +81,12 @@ class WorldModelAgent:
         self._environment = Environment(self.adapter, self._masks)
         self._asked_learner, self._tries = learner, tries
         self._unread: str | None = None
+        self._progress: _Progress | None = None
         self.learner_training: dict[str, Any] | None = None
-        self._adopt(Experience(tries))
+        self._model = blank = Model(Experience(tries), Learners(), self._masks)
         self.reload(timeout)
+        if self._model is blank:
+            self._adopt(blank.experience)
 
     @property
     def learner(self) -> Learner | None:
@@ -202,7 +205,7 @@ class WorldModelAgent:
                 for before, action, after, times in experience.transitions()
             )
         self._model = Model(experience, learners, masks)
-        self._progress: _Progress | None = None
+        self._progress = None
 
     def _sense(self) -> State:
         state, offers, experience = self._environment.observe(), self._environment.offers(), self._model.experience
@@ -225,7 +228,7 @@ class WorldModelAgent:
         stage, guarded = stage_at(state, goals, stage), isinstance(self.adapter, GuardedWorld)
         # The rest of a plan stands while all goes as it said. Guards may turn on facts that no slot shows.
         offers = self._model.experience.offers[state]
-        if guarded or not (found and found.route and state == expected and found.route[0].action in offers):
+        if guarded or not found or state != expected or (found.route and found.route[0].action not in offers):
             found = self._find(state, stage, goals)
         plan = self._as_plan(found)
         name = found.route[0].action if found.route else None
@@ -234,8 +237,11 @@ class WorldModelAgent:
         if name is None:
             self._progress = _Progress(goals, state, stage, None)
             return StepResult(False, plan, self._masks.slots(state))
+        distinct = self._model.experience.distinct
         result, after = self._act(state, name, self._environment.original(name), plan)
-        rest = found._replace(route=found.route[1:]) if found.route and found.route[0].after == after else None
+        # With no plan, searching again is futile until something new has been seen.
+        stands = found.route[0].after == after if found.route else self._model.experience.distinct == distinct
+        rest = found._replace(route=found.route[1:]) if stands else None
         self._progress = _Progress(goals, after, stage_at(after, goals, stage), rest)
         return result
 

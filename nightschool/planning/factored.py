@@ -21,7 +21,6 @@ _KEEP, _ADD, _SET = range(3)
 _DEEPEST = 32
 _MOST_LABELS = 16
 _MOST_TESTS_A_SLOT = 64
-_WELL_SUPPORTED = 3
 _ABSTAIN_BELOW = 0.25
 
 _Slots = Mapping[str, str]
@@ -54,7 +53,6 @@ class _Test(NamedTuple):
 
 class _Leaf(NamedTuple):
     effect: _Effect
-    support: int
     confidence: float
 
 
@@ -74,7 +72,7 @@ class FactoredLearner:
 
     def observe(self, slots: _Slots, action: str, next_slots: _Slots) -> None:
         examples, before = self._examples[action], frozenset(slots.items())
-        outcomes = examples[before] = examples.pop(before, None) or Counter()
+        outcomes = examples[before] = examples.pop(before, Counter())
         outcomes[frozenset(next_slots.items())] += 1
         self._noisy |= len(outcomes) > 1
         if len(examples) > MAX_EXAMPLES:
@@ -107,7 +105,7 @@ class _Model:
     def __init__(self, examples: Mapping[State, Counter[State]], noisy: bool) -> None:
         self.size, self._noisy = len(examples), noisy
         self._befores = [dict(before) for before in examples]
-        afters = [dict(max(reversed(seen), key=seen.__getitem__)) for seen in examples.values()]
+        afters = [dict(seen.most_common(1)[0][0]) for seen in examples.values()]
         self._agreement = sum(max(seen.values()) / seen.total() for seen in examples.values()) / self.size
         pairs = list(zip(self._befores, afters, strict=True))
         self.trees: dict[str, tuple[_Leaf | _Fork, _Effect]] = {}
@@ -130,7 +128,7 @@ class _Model:
             confidence, old = min(confidence, node.confidence), slots.get(slot)
             if (new := _applied(node.effect, old)) != old:
                 delta[slot] = new
-            if node.support < _WELL_SUPPORTED and (second := _applied(usual, old)) != new:
+            if (second := _applied(usual, old)) != new:
                 otherwise[slot] = second
         if confidence < _ABSTAIN_BELOW:
             return None
@@ -143,7 +141,7 @@ class _Model:
     def _grow(self, slot: str, rows: int, explains: Mapping[_Effect, int], depth: int) -> _Leaf | _Fork:
         labels, size = _labels(rows, explains), rows.bit_count()
         effect, support = labels[0][0], labels[0][1].bit_count()
-        leaf = _Leaf(effect, support, support / (size + 1))
+        leaf = _Leaf(effect, support / (size + 1))
         if support == size or depth == _DEEPEST or (support == 1 and size > _DEEPEST):
             return leaf
         groups = [group for _, group in labels]

@@ -42,7 +42,8 @@ class Generalization:
         self._origins: set[_Values] = set()
         for before, after in moves:
             old, new = dict(before), dict(after)
-            self._origins.add(tuple(map(old.get, self._common or ())))
+            if before != after:
+                self._origins.add(tuple(map(old.get, self._common or ())))
             for names, seen in self._seen.items():
                 seen[tuple(map(old.get, names))][tuple(map(new.get, names))] += 1
 

@@ -76,7 +76,7 @@ class GuardedWorld:
         imagined: dict[State, _Changed] = {root: {}}
 
         def search(movers: list[str], hint: Callable[[Node], float] | None) -> tuple[list[Edge] | None, bool]:
-            left = allowance // 20  # Asking the guards costs far more than a guess does.
+            left = allowance // 8  # Asking the guards costs far more than a guess does.
 
             def edges(state: State) -> Iterator[Edge]:
                 nonlocal left
@@ -96,6 +96,9 @@ class GuardedWorld:
                 return Finding(OK, route, "rules")
         if cut:
             return Finding(INCOMPLETE, (), "rules", "the search stopped at `max_guesses`; name fewer `entities`")
+        if unknown := names - {name for state in imagined for name, _ in state}:
+            note = f"there is no slot {min(unknown)!r}: an entity's state is under its id; see `understand().slots`"
+            return Finding(UNREACHABLE, (), "rules", note)
         return Finding(UNREACHABLE, (), "rules", "the guards allow no way to the goal, as things stand")
 
     def _slots(self, entity: Entity) -> dict[str, str]:

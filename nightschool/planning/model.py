@@ -38,7 +38,11 @@ class Model:
         delta = self._masks.shown(difference(state, after))
         return Prediction(source, guess.confidence, delta, self._masks.slots(after), guess.support, guess.engine)
 
-    def guessed_edges(self, state: State, actions: tuple[str, ...]) -> list[Edge]:
+    def is_inert(self, action: str) -> bool:
+        """It has done nothing in two states or more, so every guess would be that it does nothing."""
+        return not self.experience.effects[action] and len(self.experience.by_action.get(action, ())) > 1
+
+    def guessed_edges(self, state: State, actions: list[str]) -> list[Edge]:
         """Where the untried actions may lead. In a stochastic world a few tries may all have been slips."""
         slots, tallies, edges = dict(sorted(state)), self.experience.tallies.get(state, {}), []
         trusted = _TRUSTED_TRIES if self.experience.stochastic else 1
@@ -52,9 +56,7 @@ class Model:
 
     def _guesses(self, slots: dict[str, str], action: str) -> list[tuple[Source, Guess]]:
         """Best first: a change that has never varied, then a learner's answer, then the likeliest change."""
-        if (general := self._generalizations.get(action)) is None:
-            general = self._generalizations[action] = Generalization(self.experience.by_action.get(action, {}))
-            self._uses_when_fitted[action] = self.experience.uses[action]
+        general = self._generalization(action)
         if guess := general.unanimous(slots):
             return [(GENERALIZED, guess)]
         masks = self._masks
@@ -64,3 +66,9 @@ class Model:
                 guesses.append((PREDICTED, Guess(masks.hidden(answer.otherwise), _SECOND_GUESS, 0, answer.engine)))
             return guesses
         return [(GENERALIZED, guess)] if (guess := general.likeliest(slots)) else []
+
+    def _generalization(self, action: str) -> Generalization:
+        if (general := self._generalizations.get(action)) is None:
+            general = self._generalizations[action] = Generalization(self.experience.by_action.get(action, {}))
+            self._uses_when_fitted[action] = self.experience.uses[action]
+        return general

@@ -1,15 +1,19 @@
 """From a state and goals to a route, or to the reason why there is none."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from random import Random
 from typing import NamedTuple
 
 from nightschool.planning.model import Model
 from nightschool.planning.results import INCOMPLETE, NO_MODEL, OK, UNREACHABLE, Verdict
 from nightschool.planning.search import Edge, Node, beam, cheapest, cross_entropy
-from nightschool.planning.states import Goal, State
+from nightschool.planning.states import Goal, State, numbers_in
 
 _DOUBTFUL = 0.3
+_LEAST_MARGIN = 3.0
+
+_Bounds = dict[tuple[str, int], tuple[float, float]]
 
 
 class Limits(NamedTuple):
@@ -37,7 +41,7 @@ def find_route(model: Model, start: Node, goals: Sequence[Goal], limits: Limits,
     if known.route is None and experience.steady and not unsettled:
         return Finding(UNREACHABLE, (), "exact", "every action has been tried in every state that can be reached")
 
-    dream = _Imagination(model, limits.max_guesses)
+    dream = _Imagination(model, limits.max_guesses, _bounds(goals, [start[0], *experience.states]))
     actions = dream.actions(start[0])
     if not any(model.predict(start[0], action).known for action in actions):
         return Finding(NO_MODEL, note="nothing is known of any action in this state; call `explore` first")
@@ -61,12 +65,27 @@ def find_route(model: Model, start: Node, goals: Sequence[Goal], limits: Limits,
     return Finding(INCOMPLETE, (), method, note + ("; guessing stopped at `max_guesses`" if dream.spent else ""))
 
 
+def _bounds(goals: Sequence[Goal], known: Iterable[State]) -> _Bounds:
+    """A range for each number in the goals' slots: what is known or wanted, and half as much again on each side.
+
+    A learned step such as x + 1 has no end, and a search for what cannot be found would follow it to the horizon.
+    """
+    names = {name for goal in goals for name, _ in goal.wanted}
+    numbers: dict[tuple[str, int], list[float]] = defaultdict(list)
+    for name, value in frozenset().union(*(goal.wanted for goal in goals), *known):
+        for part, number in enumerate(numbers_in(value)[1] if name in names else ()):
+            numbers[name, part].append(float(number))
+    margins = {key: max(_LEAST_MARGIN, (max(seen) - min(seen)) / 2) for key, seen in numbers.items()}
+    return {key: (min(seen) - margins[key], max(seen) + margins[key]) for key, seen in numbers.items()}
+
+
 class _Imagination:
     """Known and guessed edges, each state's worked out once, until the allowance of guesses is spent."""
 
-    def __init__(self, model: Model, allowance: int) -> None:
-        self._model, self._experience, self._allowance = model, model.experience, allowance
+    def __init__(self, model: Model, allowance: int, bounds: _Bounds) -> None:
+        self._model, self._experience, self._allowance, self._bounds = model, model.experience, allowance, bounds
         self._vocabulary = tuple(sorted(model.experience.vocabulary))
+        self._inert = set(filter(model.is_inert, self._vocabulary))
         self._guessed: dict[State, list[Edge]] = {}
 
     @property
@@ -81,13 +100,21 @@ class _Imagination:
 
     def edges(self, state: State) -> list[Edge]:
         if state not in self._guessed and not self.spent:
-            self._allowance -= len(actions := self.actions(state))
-            guessed = self._model.guessed_edges(state, actions)
+            actions = [action for action in self.actions(state) if action not in self._inert]
+            self._allowance -= len(actions)
+            guessed = [edge for edge in self._model.guessed_edges(state, actions) if self._fits(edge.after - state)]
             self._guessed[state] = [edge._replace(done=True) if self._ends(edge.after) else edge for edge in guessed]
         return self.likely_edges(state) + self._guessed.get(state, [])
 
     def edges_so_far(self, state: State) -> list[Edge]:
         return self._experience.edges(state) + self._guessed.get(state, [])
+
+    def _fits(self, slots: State) -> bool:
+        for name, value in slots:
+            for part, number in enumerate(numbers_in(value)[1]):
+                if (bounds := self._bounds.get((name, part))) and not bounds[0] <= number <= bounds[1]:
+                    return False
+        return True
 
     def _ends(self, state: State) -> bool:
         """An episode has ended there, and none has gone on from there."""

@@ -85,7 +85,8 @@ def remaining(node: Node, goals: Sequence[Goal]) -> float:
 
 def beam(starts: dict[Node, float], edges: Edges, goals: Sequence[Goal], width: int, horizon: int) -> bool:
     """Follow the `width` most promising nodes of each depth, and say whether one of them met the last goal."""
-    layer, followed = starts, set()
+    layer = starts
+    followed: set[Node] = set()
     for _ in range(horizon):
         best = nsmallest(width, layer.items(), key=lambda entry: entry[1] + remaining(entry[0], goals))
         followed.update(node for node, _ in best)

@@ -4,11 +4,12 @@ A state is a frozenset, which hashes once and compares quickly. Its order differ
 reach a plan is sorted first.
 """
 
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
-from typing import NamedTuple
 
 from nightschool.planning.results import Delta
 
@@ -58,7 +59,8 @@ def stepped(value: str | None, steps: tuple[Number, ...]) -> str | None:
     return "".join(f"{t}{number + step}" for t, number, step in zip(text, numbers, steps, strict=False)) + text[-1]
 
 
-class Goal(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Goal:
     """The slots that must hold, and the names of those that must be absent."""
 
     wanted: State
@@ -70,8 +72,8 @@ class Goal(NamedTuple):
     def distance(self, state: State) -> float:
         """A hint for searches: how far each number is from its target, and 1 for any other slot that is wrong."""
         slots = dict(state)
-        gaps = [sum(map(abs, steps_between(slots.get(name), value))) or 1 for name, value in self.wanted - state]
-        return float(sum(gaps) + len(self.absent & slots.keys()))
+        gaps = [steps_between(slots.get(name), value) or (1,) for name, value in self.wanted - state]
+        return math.fsum([abs(float(step)) for gap in gaps for step in gap]) + len(self.absent & slots.keys())
 
 
 def stage_at(state: State, goals: Sequence[Callable[[State], object]], stage: int = 0) -> int:
