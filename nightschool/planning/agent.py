@@ -148,7 +148,8 @@ class WorldModelAgent:
     def run(self, goal: Wishes, budget: int = 50, subgoals: _Subgoals = None) -> RunResult:
         """Step until the goal is reached, the episode ends or `budget` actions have been taken.
 
-        With no plan at the start, nothing is done. A run that loses its plan on the way explores until it has another.
+        With no plan at the start, nothing is done. A run that loses its plan on the way explores until it has another,
+        and where a planned step mostly fails, it tries the neglected actions too.
         """
         _check_count("budget", budget, 0)
         goals, state = self._environment.goals(goal, subgoals), self._sense()
@@ -234,6 +235,8 @@ class WorldModelAgent:
         name = found.route[0].action if found.route else None
         if explorer and not guarded and found.verdict not in (OK, UNREACHABLE):
             name = explorer.next_action(state)
+        elif explorer and found.route:
+            name = explorer.instead_of(found.route[0], state)
         if name is None:
             self._progress = _Progress(goals, state, stage, None)
             return StepResult(False, plan, self._masks.slots(state))

@@ -3,12 +3,13 @@
 from collections import deque
 
 from nightschool.planning.experience import Experience
-from nightschool.planning.search import Edge, cheapest
+from nightschool.planning.search import DOUBTFUL, Edge, cheapest
 from nightschool.planning.states import State
 
 STOCHASTIC_TRIES = 8
 
 _FEW_IDLE = 4
+_LIVELY = 0.25
 
 
 class Explorer:
@@ -41,8 +42,17 @@ class Explorer:
                 return self._walk()
         return None
 
+    def instead_of(self, edge: Edge, state: State) -> str:
+        """A step that mostly fails may be counting on a slip, when a neglected action would do the job."""
+        experience = self._experience
+        if edge.confidence >= DOUBTFUL or not (planned := experience.tally(state, edge.action)):
+            return edge.action
+        tries = {one: tally.total if (tally := experience.tally(state, one)) else 0 for one in experience.offers[state]}
+        others = [one for one in tries if 2 * tries[one] < planned.total and self._liveliness(one) > _LIVELY]
+        return min(others, key=tries.__getitem__, default=edge.action)
+
     def unfinished(self) -> bool:
-        """Some state that has been stood in has an untried action, within reach or not."""
+        """Something is left to try or to repeat, within reach or not."""
         experience = self._experience
         return not all(map(experience.settled, experience.offers)) or not (experience.steady or experience.stochastic)
 
@@ -71,7 +81,7 @@ class Explorer:
         untried = [action for action in offers if action not in tallies]
         if self._pass == 1 or len(untried) <= _FEW_IDLE:
             return untried
-        lively = [action for action in untried if self._liveliness(action) > 0.25]
+        lively = [action for action in untried if self._liveliness(action) > _LIVELY]
         return untried if len(untried) - len(lively) <= _FEW_IDLE else lively
 
     def _liveliness(self, action: str) -> float:

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 from nightschool.planning.model import Model
 from nightschool.planning.results import INCOMPLETE, NO_MODEL, OK, UNREACHABLE, Verdict
-from nightschool.planning.search import Edge, Node, beam, cheapest, cross_entropy
+from nightschool.planning.search import DOUBTFUL, Edge, Node, beam, cheapest, cross_entropy
 from nightschool.planning.states import Goal, State, numbers_in
 
-_DOUBTFUL = 0.3
 _LEAST_MARGIN = 3.0
 
 _Bounds = dict[tuple[str, int], tuple[float, float]]
@@ -35,7 +34,7 @@ class Finding(NamedTuple):
 def find_route(model: Model, start: Node, goals: Sequence[Goal], limits: Limits, seed: int) -> Finding:
     experience = model.experience
     known = cheapest(start, experience.edges, goals)
-    if known.route is not None and all(edge.confidence >= _DOUBTFUL for edge in known.route):
+    if known.route is not None and all(edge.confidence >= DOUBTFUL for edge in known.route):
         return Finding(OK, known.route, "exact")
     unsettled = sum(not experience.settled(state) for state in {state for state, _ in known.costs})
     if known.route is None and experience.steady and not unsettled:
@@ -96,7 +95,7 @@ class _Imagination:
         return self._experience.offers.get(state, self._vocabulary)
 
     def likely_edges(self, state: State) -> list[Edge]:
-        return [edge for edge in self._experience.edges(state) if edge.confidence >= _DOUBTFUL]
+        return [edge for edge in self._experience.edges(state) if edge.confidence >= DOUBTFUL]
 
     def edges(self, state: State) -> list[Edge]:
         if state not in self._guessed and not self.spent:

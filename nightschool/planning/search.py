@@ -16,6 +16,8 @@ from nightschool.planning.states import Goal, State, stage_at
 
 Node = tuple[State, int]
 
+DOUBTFUL = 0.5
+
 _SAMPLES, _ELITES, _ROUNDS = 16, 4, 12
 _GREED = 4.0
 

@@ -128,6 +128,14 @@ def test_a_first_try_that_slipped_is_tried_again():
     assert agent.plan({"at": "c"}).verdict == "INCOMPLETE"
 
 
+def test_a_run_does_not_keep_counting_on_a_slip():
+    world = Machine({"a": {"left": ["b", "c"], "right": "b"}, "b": {"left": "a", "right": "a"}, "c": {"right": "a"}})
+    agent = WorldModelAgent(None, "test", world)
+    for action in ("left", "left", "left", "right"):
+        agent.act(action)
+    assert agent.run({"at": "b"}, budget=10).reached
+
+
 def test_tries_raises_the_bar_for_a_proof():
     moves = {"a": {"on": "b"}, "b": {"on": "a", "pull": ["b", "b", "c"]}, "c": {"back": "a"}}
     assert explored(Machine(moves), tries=6).plan({"at": "c"}).verdict == "OK"
