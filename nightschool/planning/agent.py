@@ -82,6 +82,7 @@ class WorldModelAgent:
         self._asked_learner, self._tries = learner, tries
         self._unread: str | None = None
         self._progress: _Progress | None = None
+        self._found: tuple[object, Finding] | None = None
         self.learner_training: dict[str, Any] | None = None
         self._model = blank = Model(Experience(tries), Learners(), self._masks)
         self.reload(timeout)
@@ -218,7 +219,11 @@ class WorldModelAgent:
 
     def _find(self, state: State, stage: int, goals: Sequence[Goal]) -> Finding:
         if not isinstance(self.adapter, GuardedWorld):
-            return find_route(self._model, (state, stage), goals, self._limits, self.seed)
+            # The last answer stands until something is learned. A caller's own learner may learn out of sight.
+            asked = state, stage, goals, self.seed, self._model, self._model.experience.version
+            if not (self._found and self._found[0] == asked and isinstance(self._asked_learner, str | None)):
+                self._found = asked, find_route(self._model, (state, stage), goals, self._limits, self.seed)
+            return self._found[1]
         hidden = self._masks.hidden
         found = self.adapter.find_route(stage, goals, self._limits.max_guesses, lambda s: frozenset(hidden(s).items()))
         return found._replace(route=[edge._replace(action=self._masks.hide(edge.action)) for edge in found.route])

@@ -50,7 +50,7 @@ class Experience:
         self.endings: set[State] = set()
         self.uses: Counter[str] = Counter()
         self.effects: Counter[str] = Counter()
-        self.total = self.pairs = self.distinct = 0
+        self.total = self.pairs = self.distinct = self.version = 0
         self._menus: dict[tuple[str, ...], tuple[str, ...]] = {}
         self._edges: dict[State, list[Edge]] = {}
 
@@ -79,6 +79,7 @@ class Experience:
         """Note what a state offers, and say if that is news. Should it have changed, every other state's may have."""
         if (known := self.offers.get(state)) == actions:
             return False
+        self.version += 1
         if known is not None:
             self.offers.clear()
             self._edges.clear()
@@ -100,6 +101,7 @@ class Experience:
         tally.last = outcome
         tally.total += times
         self.total += times
+        self.version += 1
         self.uses[action] += times
         self.effects[action] += times * (after is not before)
         if done:
