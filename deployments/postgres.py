@@ -129,7 +129,8 @@ def _launch(folder: Path, reachable: Path, socket: Path, user: pwd.struct_passwd
         if made.returncode:
             raise NightschoolError(f"cannot create the embedded store in {folder}: {' '.join(made.stderr.split())}")
         (folder / "new").rename(data)
-    (data / "pg_hba.conf").write_text(f"local all {_ROLE} peer map=owner\n")
+    # The second line is for agents' logins. Like the owner's, they can connect only from within the socket's folder.
+    (data / "pg_hba.conf").write_text(f"local all {_ROLE} peer map=owner\nlocal all all scram-sha-256\n")
     (data / "pg_ident.conf").write_text(f'owner "{pwd.getpwuid(os.geteuid()).pw_name}" {_ROLE}\n')
 
     processes.trim_log(log)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import psycopg
@@ -14,20 +15,40 @@ from nightschool.home import Home
 
 Store = psycopg.Connection[Any]
 
+MIGRATIONS = Path(__file__).with_name("migrations")
+# Revisions are read from file names such as r0001_spine.py, because importing Alembic costs half a second.
+HEAD = max(path.name[1:5] for path in (MIGRATIONS / "versions").glob("r*.py"))
+
 
 @contextmanager
 def connect(home: Home | None = None) -> Iterator[Store]:
-    """Connect in autocommit mode; use `store.transaction()` for what must commit together. Rows are named tuples."""
+    """Connect in autocommit mode; use `store.transaction()` for what must commit together. Rows are named tuples.
+
+    Every connection checks the schema, so a worker that was running when a newer release migrated it stops at once.
+    """
     options = _options((home or Home.from_environment()).store_url())
     try:
         with psycopg.connect(autocommit=True, row_factory=namedtuple_row, prepare_threshold=None, **options) as store:
+            version(store)
             yield store
     except psycopg.Error as error:
         cause = mask(str(error).strip().partition("\n")[0]) or type(error).__name__
         # Class 54, a limit exceeded, is operational by name but would fail again.
         if isinstance(error, psycopg.OperationalError) and not (error.sqlstate or "").startswith("54"):
             raise StoreUnavailable(f"the store is unavailable: {cause}") from error
+        if isinstance(error, psycopg.errors.InsufficientPrivilege):
+            cause += "; commands and flows need the login of the store's owner in NIGHTSCHOOL_DATABASE_URL"
         raise NightschoolError(f"the store refused a query: {cause}") from error
+
+
+def version(store: Store) -> str | None:
+    """The store's revision, or None if it is empty. A newer one than this release knows is refused."""
+    if not store.execute("SELECT to_regclass('nightschool.alembic_version') AS found").fetchall()[0].found:
+        return None
+    found: str = store.execute("SELECT version_num FROM nightschool.alembic_version").fetchall()[0].version_num
+    if found > HEAD:
+        raise NightschoolError(f"the store has schema {found} and this release knows {HEAD}; upgrade Nightschool")
+    return found
 
 
 def _options(url: str | None) -> dict[str, Any]:

@@ -2,7 +2,86 @@
 
 import click
 
+from nightschool.cli import options
+from nightschool.cli.output import echo_json, echo_table
+from nightschool.cli.world_models import by_option, reason_option
+from nightschool.deployments.store import opened
+from nightschool.home import Home
+from nightschool.models import logins
+from nightschool.models.advice import Decision
+from nightschool.models.store import Store
+
 
 @click.group("logins")
 def logins_command() -> None:
-    pass
+    """Give one project's agents a database login that can do no more than they need."""
+
+
+@logins_command.command()
+@options.one_project
+@by_option
+@reason_option
+@options.as_json
+def create(project: str, by: str, reason: str, as_json: bool) -> None:
+    """Create a login, and print its URL. The password in it is shown only now."""
+    with opened(Home.from_environment()) as store:
+        _show(store, logins.create(store, project, Decision(by, reason)), as_json)
+
+
+@logins_command.command("list")
+@options.any_project
+@options.as_json
+def list_logins(project: str | None, as_json: bool) -> None:
+    """List the logins, each with its open connections."""
+    with opened(Home.from_environment()) as store:
+        found = logins.listed(store, project)
+    if as_json:
+        echo_json([login._asdict() for login in found])
+    elif found:
+        rows = (
+            (one.name, one.project, "yes" if one.usable else "no", one.connections, (one.rotated_at or one.at).date())
+            for one in found
+        )
+        echo_table(("Login", "Project", "Usable", "Connections", "Password set"), rows)
+    else:
+        click.echo("No logins; add one with `nightschool logins create --project NAME`.")
+
+
+@logins_command.command()
+@click.argument("name", type=options.NAME)
+@by_option
+@reason_option
+@options.as_json
+def rotate(name: str, by: str, reason: str, as_json: bool) -> None:
+    """Give a login a new password, and print its URL. Open connections stay; after a leak, use `drop`."""
+    with opened(Home.from_environment()) as store:
+        _show(store, logins.rotate(store, name, Decision(by, reason)), as_json)
+
+
+@logins_command.command()
+@click.argument("name", type=options.NAME)
+@by_option
+@reason_option
+def drop(name: str, by: str, reason: str) -> None:
+    """End a login's access at once. Its agents keep their events in the spool."""
+    with opened(Home.from_environment()) as store:
+        is_gone = logins.drop(store, name, Decision(by, reason))
+    click.echo(f"Dropped the login {name}.")
+    if not is_gone:
+        click.echo(f"Its role can no longer log in, but something depends on it; `DROP ROLE {name}` says what.")
+
+
+def _show(store: Store, credentials: logins.Credentials, as_json: bool) -> None:
+    """Only the URL goes to stdout, so that it can be piped to where secrets are kept."""
+    url = credentials.url(store)
+    if as_json:
+        echo_json({"name": credentials.name, "password": credentials.password, "url": url})
+    else:
+        click.echo("Give this to the agents as NIGHTSCHOOL_DATABASE_URL. It is not shown again.", err=True)
+        click.echo(url)
+    if not Home.from_environment().outside_url:
+        click.echo(
+            "The embedded store is open only to this user, and moves when it restarts. To confine agents, use your "
+            "own Postgres.",
+            err=True,
+        )

@@ -33,6 +33,7 @@ Connect = Callable[[], AbstractContextManager[Connection]]
 class Sweep:
     events: int = 0
     unreadable: list[str] = field(default_factory=list)
+    other_projects: set[str] = field(default_factory=set)
 
 
 def ship(store: Connection, segments: Sequence[Segment], connect: Connect | None = None) -> int:
@@ -71,7 +72,7 @@ def _send(store: Connection, segment: Segment, frames: list[bytes], *, rejected:
     unusable = [] if len(events) == len(frames) else [one for one in frames if rejected or not intact_events([one])]
     try:
         taken, segment.shipped = store.execute(
-            f"SELECT * FROM nightschool.ingest(%s, %s, %s, %s, {BUNDLE}, %s::bytea[], %s)",
+            f"SELECT * FROM nightschool_agent.ingest(%s, %s, %s, %s, {BUNDLE}, %s::bytea[], %s)",
             (
                 segment.project,
                 segment.name,
@@ -97,9 +98,18 @@ def _send(store: Connection, segment: Segment, frames: list[bytes], *, rejected:
 
 
 def sweep(
-    store: Connection, folder: Path, connect: Connect | None = None, *, skip: Collection[str] = (), live: bool = True
+    store: Connection,
+    folder: Path,
+    connect: Connect | None = None,
+    *,
+    skip: Collection[str] = (),
+    live: bool = True,
+    project: str | None = None,
 ) -> Sweep:
-    """Ship a folder's segments and delete the finished ones. With `live` off, the rest are left to their writers."""
+    """Ship a folder's segments and delete the finished ones. With `live` off, the rest are left to their writers.
+
+    Given a `project`, the segments of any other stay as they are.
+    """
     result = Sweep()
     paths = [path for path, _ in segment_sizes(folder) if path.stem not in skip]
     for start in range(0, len(paths), _OPEN_FILES):
@@ -107,11 +117,16 @@ def sweep(
             segments = []
             for path in paths[start : start + _OPEN_FILES]:
                 try:
-                    segments.append(files.enter_context(closing(FileSegment.open(path))))
+                    segment = files.enter_context(closing(FileSegment.open(path)))
                 except FileNotFoundError:
                     continue
                 except (UnreadableSegment, OSError) as error:
                     result.unreadable.append(str(error))
+                    continue
+                if project in (None, segment.project):
+                    segments.append(segment)
+                elif segment.finished:
+                    result.other_projects.add(segment.project)
             result.events += ship(store, [segment for segment in segments if live or segment.finished], connect)
             for segment in segments:
                 if segment.finished:

@@ -16,6 +16,7 @@ from nightschool.recorder.writer import Writer
 
 if TYPE_CHECKING:
     from nightschool.recorder.connection import Connection
+    from nightschool.recorder.round_trips import RoundTrips
 
 _HEARTBEAT_SECONDS = 60.0
 
@@ -25,21 +26,33 @@ os.register_at_fork(before=importing.acquire, after_in_parent=importing.release,
 
 
 class Courier:
-    def __init__(self, home: Home, writers: dict[str, Writer], shelf: Shelf) -> None:
+    def __init__(self, home: Home, writers: dict[str, Writer], shelf: Shelf, connections: "RoundTrips") -> None:
         self.has_connected = False
-        self._home, self._writers, self._shelf = home, writers, shelf
-        self._store: Connection | None = None
+        self._home, self._writers, self._shelf, self._connections = home, writers, shelf, connections
+        # A login's project never changes, so the store is asked once. The owner's login has none, and serves them all.
+        self._knows_login = False
+        self._project: str | None = None
         self._reported: dict[str, tuple[float, dict[str, Any]]] = {}
+
+    def serves(self, project: str) -> bool:
+        """Whether the store takes this project from this login, as far as is known. If not, say so once."""
+        if self._project not in (None, project):
+            warn_once(
+                f"the login in NIGHTSCHOOL_DATABASE_URL is for project {self._project!r}, so project {project!r} gets "
+                f"no advice here, and its events wait in {self._home.spool} for a login that may ship them"
+            )
+            return False
+        return True
 
     def read(self) -> bool:
         """Renew the advice. Return False if the store is away."""
         if self._home.store_url() is None:
             self._shelf.reload()
-        return self._with_store(self._shelf.renew)
+        return self._with_store(lambda store: self._shelf.renew(store, self.serves))
 
     def deliver(self, *, thorough: bool) -> bool:
         """Ship this process's events. If `thorough`, also ship what dead processes left, and report."""
-        if not thorough and not any(writer.backlog() for writer in self._all_writers()):
+        if not thorough and not any(writer.backlog() for writer in self._served_writers()):
             return True
         return self._with_store(lambda store: self._deliver(store, thorough))
 
@@ -49,30 +62,25 @@ class Courier:
             if dict(writer.dropped) != self._reported.get(writer.id, (0, {}))[1].get("dropped", {}):
                 writer.append(events.event("report", at=events.now(), **self._status(writer)))
 
-    def disconnect(self) -> None:
-        if self._store:
-            self._store.close()
-            self._store = None
-
-    def _with_store(self, work: "Callable[[Connection], None]") -> bool:
+    def _with_store(self, work: "Callable[[Connection], None]", *, again: bool = True) -> bool:
         if self._home.store_url() is None:
-            self.disconnect()
+            self._connections.close()
             return False
         with importing:
             from nightschool.recorder import connection
-        was_connected = self._store is not None
+        again = again and self._connections.has_idle()
         try:
-            self._store = self._store or self._connect()
-            self.has_connected = True
-            work(self._store)
+            with self._connections.lent() as store:
+                self.has_connected = True
+                if not self._knows_login:
+                    [(self._project,)] = store.execute("SELECT nightschool_agent.login_project()").fetchall()
+                    self._knows_login = True
+                work(store)
         except connection.StoreError as error:
-            self.disconnect()
-            if was_connected:  # An idle connection may simply have been closed.
-                return self._with_store(work)
+            if again and not connection.is_refusal(error):  # An idle connection may simply have been closed.
+                return self._with_store(work, again=False)
             if self._home.outside_url or error.sqlstate:  # The embedded store comes and goes with `up`.
-                # The driver's message may quote the URL, password and all.
-                cause = type(error).__name__
-                warn_once(f"the store failed ({cause}), so events wait in the spool; run `nightschool doctor`")
+                warn_once(f"events wait in the spool: {connection.explained(error)}")
             return False
         return True
 
@@ -83,7 +91,7 @@ class Courier:
 
     def _deliver(self, store: "Connection", thorough: bool) -> None:
         try:
-            for writer in self._all_writers():
+            for writer in self._served_writers():
                 segments = writer.segments.copy()
                 finished = [segment for segment in segments if segment.finished]
                 shipping.ship(store, segments, self._connect)
@@ -92,19 +100,23 @@ class Courier:
                     segment.delete()
             if thorough:
                 own = {segment.name for writer in self._all_writers() for segment in writer.segments.copy()}
-                shipping.sweep(store, self._home.spool, self._connect, skip=own, live=False)
+                left = shipping.sweep(
+                    store, self._home.spool, self._connect, skip=own, live=False, project=self._project
+                )
+                for project in left.other_projects:
+                    self.serves(project)
         finally:
             # Also when shipping fails, which is when the backlog matters.
             if thorough and not store.broken and not store.pgconn.is_busy():
                 self._report(store)
 
     def _report(self, store: "Connection") -> None:
-        for writer in self._all_writers():
+        for writer in self._served_writers():
             status = self._status(writer)
             sent_at, sent = self._reported.get(writer.id, (0.0, {}))
             if status != sent or time.monotonic() > sent_at + _HEARTBEAT_SECONDS:
                 report = json.dumps([status | {"at": events.now()}])
-                store.execute("SELECT nightschool.ingest_report(%s, %s)", (writer.project, report))
+                store.execute("SELECT nightschool_agent.ingest_report(%s, %s)", (writer.project, report))
                 self._reported[writer.id] = time.monotonic(), status
 
     def _status(self, writer: Writer) -> dict[str, Any]:
@@ -116,6 +128,9 @@ class Courier:
             "dropped_at": writer.dropped_at,
             "advice": self._shelf.versions(writer.project),
         }
+
+    def _served_writers(self) -> list[Writer]:
+        return [writer for writer in self._all_writers() if self.serves(writer.project)]
 
     def _all_writers(self) -> list[Writer]:
         return list(self._writers.values())

@@ -1,8 +1,7 @@
-"""One thread and one connection for all the recorders of a process, and their life through forks and exit."""
+"""One thread and one idle connection for all the recorders of a process, and their life through forks and exit."""
 
 import atexit
 import os
-import random
 import sys
 import threading
 import time
@@ -17,7 +16,7 @@ from nightschool.formats.spool import segment_sizes
 from nightschool.home import Home
 from nightschool.recorder.containment import contained
 from nightschool.recorder.courier import Courier
-from nightschool.recorder.round_trips import RoundTrips
+from nightschool.recorder.round_trips import RoundTrips, backoff
 from nightschool.recorder.shelf import Shelf
 from nightschool.recorder.writer import Writer
 
@@ -27,18 +26,20 @@ FIRST_READ_SECONDS = 0.5
 EXIT_SECONDS = 5.0
 
 _MAX_BACKOFF_SECONDS = 5.0
-# A generator of its own, because drawing from the shared one would disturb a host that has seeded it.
-_jitter = random.SystemRandom()
 
 Errand = Literal["read", "flush", "close"]
 
 
 @dataclass(eq=False)
 class Request:
-    """Something a caller waits for. While the store is away, a `patient` one is tried again until its deadline."""
+    """Something a caller waits for. While the store is away, a `patient` one is tried again until its deadline.
+
+    It fails if the login may not serve its `project` or, with none given, any project that has events here.
+    """
 
     errand: Errand
     deadline: float
+    project: str | None = None
     patient: bool = True
     done: Future[bool] = field(default_factory=Future)
 
@@ -58,6 +59,8 @@ class Request:
 class Link:
     """The thread starts with the first event or read, and ends when a `close` leaves nothing to ship."""
 
+    disabled = False
+
     def __init__(self, home: Home) -> None:
         self.home = home
         self.shelf = Shelf(home)
@@ -66,8 +69,8 @@ class Link:
         self._reset()
 
     def _reset(self) -> None:
-        self._courier = Courier(self.home, self._writers, self.shelf)
         self.round_trips = RoundTrips(self.home)
+        self._courier = Courier(self.home, self._writers, self.shelf, self.round_trips)
         self._requests: SimpleQueue[Request | None] = SimpleQueue()
         self._thread: threading.Thread | None = None
         self._starting = threading.RLock()
@@ -93,8 +96,8 @@ class Link:
             self.start()
         return [held.get(key, NO_ADVICE) for key in keys]
 
-    def ask(self, errand: Errand, timeout: float, *, patient: bool = True) -> Request:
-        request = Request(errand, time.monotonic() + timeout, patient)
+    def ask(self, errand: Errand, timeout: float, project: str | None = None, *, patient: bool = True) -> Request:
+        request = Request(errand, time.monotonic() + timeout, project, patient)
         needed = self.shelf.current if errand == "read" else self._thread or self._has_work() or self.has_leftovers()
         if needed:
             self._requests.put(request)
@@ -106,9 +109,10 @@ class Link:
     def close(self, timeout: float) -> Request:
         for writer in list(self._writers.values()):
             writer.finish_segment()
-        self.round_trips.close()
         # A store that this process has never reached is unlikely to appear now, and the host wants to exit.
-        return self.ask("close", timeout, patient=self._courier.has_connected)
+        request = self.ask("close", timeout, patient=self._courier.has_connected)
+        request.done.add_done_callback(lambda _: self.round_trips.close())
+        return request
 
     def hurry(self) -> None:
         """Ship now, without waiting for the next round."""
@@ -137,13 +141,16 @@ class Link:
 
     def after_fork(self) -> None:
         # Closing the inherited connections would close the parent's, so they are kept and never used.
-        self._inherited += self._courier, self.round_trips
+        self._inherited.append(self.round_trips)
         for writer in self._writers.values():
             writer.start_afresh()
         self._reset()
 
     def _has_work(self) -> bool:
-        return any(writer.segments for writer in list(self._writers.values()))
+        return bool(self._unshipped())
+
+    def _unshipped(self) -> list[str]:
+        return [project for project, writer in self._writers.copy().items() if writer.segments]
 
     def _run(self) -> None:
         waiting: list[Request] = []
@@ -173,13 +180,13 @@ class Link:
         for request in waiting:
             hopeful = request.patient and time.monotonic() < request.deadline
             if request.errand in errands and (succeeded or not hopeful or not self.home.store_url()):
-                request.done.set_result(succeeded)
+                projects = self._unshipped() if request.project is None else [request.project]
+                request.done.set_result(succeeded and all(map(self._courier.serves, projects)))
         return [request for request in waiting if not request.done.done()]
 
     def _next_requests(self, failures: int) -> list[Request]:
         """Sleep until the next round or the next request. While backing off, `hurry` does not cut the sleep short."""
-        seconds = min(SHIP_SECONDS * 2 ** min(failures, 10), _MAX_BACKOFF_SECONDS)
-        wake_at = time.monotonic() + seconds * _jitter.uniform(0.5, 1.0)
+        wake_at = time.monotonic() + backoff(failures, SHIP_SECONDS, _MAX_BACKOFF_SECONDS)
         arrived: list[Request] = []
         while True:
             try:
@@ -192,9 +199,10 @@ class Link:
                 wake_at = 0.0
 
     def _retire(self, waiting: list[Request]) -> None:
-        self._courier.disconnect()
+        self.round_trips.close()
         self._thread = None
-        if self._has_work() or not self._requests.empty():  # Another thread came while this one was leaving.
+        # Another thread may have come while this one was leaving.
+        if any(map(self._courier.serves, self._unshipped())) or not self._requests.empty():
             self.start()
         self._answer(waiting, {"flush", "close"}, True)
 
@@ -203,6 +211,10 @@ _links: dict[Home, Link] = {}
 
 
 def link_to(home: Home) -> Link:
+    if os.environ.get("NIGHTSCHOOL_DISABLED", "").strip().lower() not in ("", "0", "false", "no", "off"):
+        from nightschool.recorder.disabled import disabled_link
+
+        return disabled_link(home)
     return _links.get(home) or _links.setdefault(home, Link(home))
 
 

@@ -1,10 +1,11 @@
-"""Queries that a caller waits for, each until a deadline. They do not queue behind the shipping thread."""
+"""A process's connections, shared by the shipping thread and the queries that callers wait for, until a deadline."""
 
+import random
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, LiteralString
 
 from nightschool.exceptions import StoreUnavailable
@@ -15,8 +16,14 @@ if TYPE_CHECKING:
     from nightschool.recorder.connection import Connection
 
 MAX_CONNECTIONS = 4
+SPARE_SECONDS = 2.0
 
+# How long a caller and the shipping thread wait for each other's connection: about what a new one costs.
+_LOAN_WAIT_SECONDS = 0.025
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 1.0
 _TOO_LATE = "the store did not answer in time"
+# A generator of its own, because drawing from the shared one would disturb a host that has seeded it.
+_jitter = random.SystemRandom()
 
 
 def seconds_until(deadline: float) -> float:
@@ -24,13 +31,27 @@ def seconds_until(deadline: float) -> float:
     return min(max(0.0, deadline - time.monotonic()), threading.TIMEOUT_MAX)
 
 
+def backoff(failures: int, first: float, longest: float) -> float:
+    """A pause that doubles with each failure. Its random part keeps a fleet from coming back all at once."""
+    return min(first * 2.0 ** min(failures, 10), longest) * _jitter.uniform(0.5, 1.0)
+
+
 class RoundTrips:
-    """A few connections, opened as callers overlap and then kept. Further callers wait for their turn."""
+    """One connection, and a few more while callers overlap. Further callers wait for their turn.
+
+    The connection used last is used next, so a spare stays unused once it is not needed, and is then closed. Taking and
+    returning are single operations on a list, so a signal handler may do either.
+    """
 
     def __init__(self, home: Home) -> None:
         self._home = home
         self._idle: list[Connection] = []
+        self._asking: set[Connection] = set()
         self._turns = threading.Semaphore(MAX_CONNECTIONS)
+        self._returned = threading.Event()
+        self._returned.set()
+        self._trimming = threading.Lock()
+        self._failures, self._retry_at, self._trouble = 0, 0.0, ""
 
     def query(self, sql: LiteralString, parameters: Sequence[object], timeout: float) -> list[tuple[Any, ...]]:
         """Return the rows, or raise StoreUnavailable. The query may be sent twice, so it must be idempotent."""
@@ -38,62 +59,132 @@ class RoundTrips:
         if not self._turns.acquire(timeout=seconds_until(deadline)):
             raise StoreUnavailable(_TOO_LATE)
         try:
-            with suppress(IndexError, StoreUnavailable):  # None is kept, or the server has closed it meanwhile.
-                return self._run(self._idle.pop(), sql, parameters, deadline)
+            if not self._idle:
+                self._returned.wait(min(_LOAN_WAIT_SECONDS, seconds_until(deadline) / 2))
+            if store := self._take():
+                try:
+                    return self._run(store, sql, parameters, deadline)
+                except StoreUnavailable:
+                    if not store.closed:  # A refusal. Any other failure may be the fault of this connection.
+                        raise
             return self._run(self._connect(deadline), sql, parameters, deadline)
         finally:
             self._turns.release()
 
+    @contextmanager
+    def lent(self) -> Iterator["Connection"]:
+        """A connection for the shipping thread, which may wait for it and gets the driver's errors."""
+        from nightschool.recorder.connection import connect
+
+        if not self._idle and self._asking:
+            time.sleep(_LOAN_WAIT_SECONDS)
+        self._returned.clear()
+        try:
+            store = self._take() or connect(self._home.store_url())
+            store.deadline = None
+            try:
+                yield store
+            except BaseException as error:
+                self._after_failure(store, error)
+                raise
+            self._keep(store)
+        finally:
+            self._returned.set()
+
+    def has_idle(self) -> bool:
+        return bool(self._idle)
+
     def close(self) -> None:
-        with suppress(IndexError):
-            while True:
-                self._idle.pop().close()
+        while store := self._take():
+            store.close()
+
+    def _take(self) -> "Connection | None":
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return None
 
     def _run(
         self, store: "Connection", sql: LiteralString, parameters: Sequence[object], deadline: float
     ) -> list[tuple[Any, ...]]:
         store.deadline = deadline
+        self._asking.add(store)
         try:
             rows = store.execute(sql, parameters).fetchall()
         except BaseException as error:
-            store.close()
+            from nightschool.recorder.connection import explained
+
+            self._after_failure(store, error)
             if isinstance(error, store.Error):
-                cause = f"the store failed ({type(error).__name__}); run `nightschool doctor`"
-                raise StoreUnavailable(cause if seconds_until(deadline) else _TOO_LATE) from error
+                raise StoreUnavailable(explained(error) if seconds_until(deadline) else _TOO_LATE) from error
             raise
+        finally:
+            self._asking.discard(store)
         self._keep(store)
         return rows
 
+    def _after_failure(self, store: "Connection", error: BaseException) -> None:
+        from nightschool.recorder.connection import is_refusal
+
+        if is_refusal(error):
+            self._keep(store)
+            return
+        if store.broken:  # Whatever ended one connection has probably ended the others.
+            self.close()
+        store.close()
+
     def _connect(self, deadline: float) -> "Connection":
         """Connect on another thread, because neither a name lookup nor an import can be given a deadline."""
-        attempt: Future[Connection] = Future()
-
-        def connect() -> None:
-            try:
-                with importing:
-                    from nightschool.recorder import connection
-                attempt.set_result(connection.connect(self._home.store_url()))
-            except Exception as error:
-                attempt.set_exception(error)
-
+        attempt: Future[Connection | None] = Future()
         if self._home.store_url() is None:
             raise StoreUnavailable("the embedded store is not running; start it with `nightschool up`")
         if not seconds_until(deadline):
             raise StoreUnavailable(_TOO_LATE)
+        if self._home.outside_url and seconds_until(self._retry_at):
+            raise StoreUnavailable(self._trouble)
         try:
-            threading.Thread(target=connect, name="nightschool-connect", daemon=True).start()
+            threading.Thread(target=self._attempt, args=[attempt], name="nightschool-connect", daemon=True).start()
         except RuntimeError:
             raise StoreUnavailable("cannot connect to the store, because no thread can be started") from None
         if not wait([attempt], seconds_until(deadline)).done:
-            attempt.add_done_callback(lambda late: None if late.exception() else self._keep(late.result()))
+            attempt.add_done_callback(lambda late: self._keep(store) if (store := late.result()) else None)
             raise StoreUnavailable(_TOO_LATE)
-        if error := attempt.exception():
-            # The driver's message may quote the URL, password and all.
-            raise StoreUnavailable(f"cannot connect to the store ({type(error).__name__}); run `nightschool doctor`")
-        return attempt.result()
+        if (store := attempt.result()) is None:
+            raise StoreUnavailable(self._trouble)
+        return store
+
+    def _attempt(self, attempt: "Future[Connection | None]") -> None:
+        store, explained = None, None
+        try:
+            with importing:
+                from nightschool.recorder.connection import connect, explained
+            store = connect(self._home.store_url())
+        except Exception as error:
+            self._trouble = explained(error) if explained else f"cannot import psycopg ({error})"
+            self._retry_at = time.monotonic() + backoff(self._failures, _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
+            self._failures += 1
+        attempt.set_result(store)
 
     def _keep(self, store: "Connection") -> None:
-        if len(self._idle) >= MAX_CONNECTIONS:
-            store.close()
-        else:
-            self._idle.append(store)
+        self._failures, self._retry_at = 0, 0.0
+        store.idle_since = time.monotonic()
+        self._idle.append(store)
+        self._trim_soon()
+
+    def _trim_soon(self) -> None:
+        if len(self._idle) > 1 and self._trimming.acquire(blocking=False):
+            timer = threading.Timer(SPARE_SECONDS / 2, self._trim)
+            timer.name, timer.daemon = "nightschool-spares", True
+            try:
+                timer.start()
+            except RuntimeError:  # The interpreter is exiting or out of threads. The next return tries again.
+                self._trimming.release()
+
+    def _trim(self) -> None:
+        for spare in self._idle[:-1]:
+            if time.monotonic() - spare.idle_since >= SPARE_SECONDS / 2:
+                with suppress(ValueError):  # A caller has just taken it.
+                    self._idle.remove(spare)
+                    spare.close()
+        self._trimming.release()
+        self._trim_soon()

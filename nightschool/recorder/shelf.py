@@ -1,9 +1,11 @@
 """The advice that this process has asked for: in memory, on disk, and renewed from the store."""
 
 import json
+from collections.abc import Callable
 from contextlib import suppress
 
 from nightschool.formats.advice import NO_ADVICE, Advice, Key, read_cached, write_cached
+from nightschool.formats.methods import GLOBAL
 from nightschool.formats.shipping import Connection
 from nightschool.home import Home
 
@@ -22,12 +24,15 @@ class Shelf:
         self.current.setdefault(key, cached or NO_ADVICE)
         return cached is not None
 
-    def renew(self, store: Connection) -> None:
-        """Fetch, in one query, whatever differs from the copies held."""
-        held = [key._asdict() | {"tag": advice.tag} for key, advice in self.current.copy().items()]
+    def renew(self, store: Connection, may_read: Callable[[str], bool]) -> None:
+        """Fetch, in one query, whatever differs from the copies held, for the projects that may be read."""
+        readable = {
+            key: one for key, one in self.current.copy().items() if key.project == GLOBAL or may_read(key.project)
+        }
+        held = [key._asdict() | {"tag": advice.tag} for key, advice in readable.items()]
         if not held:
             return
-        for row in store.execute("SELECT * FROM nightschool.read_advice(%s)", (json.dumps(held),)).fetchall():
+        for row in store.execute("SELECT * FROM nightschool_agent.read_advice(%s)", (json.dumps(held),)).fetchall():
             key, advice = Key(*row[:3]), Advice(*row[3:])
             self.current[key] = advice
             self.generation += 1

@@ -57,7 +57,10 @@ class Stored:
         """Queue the rules and the first entities. They go ahead of the next query, or with `catch_up`."""
         assert self._rulebook is not None
         rules = _checked_json(_published(self._rulebook), "the rules", math.inf)
-        self._owed = [("SELECT nightschool.world_publish(%s, %s, %s)", (self._name, rules)), *self._additions(entities)]
+        self._owed = [
+            ("SELECT nightschool_agent.world_publish(%s, %s, %s)", (self._name, rules)),
+            *self._additions(entities),
+        ]
 
     def catch_up(self, deadline: float) -> None:
         while owed := self._owed:
@@ -83,7 +86,7 @@ class Stored:
 
     def review(self, review: Review, timeout: float, key: str | None = None) -> VerdictOutcome:
         deadline, ref = deadline_in(timeout), review.audit_ref
-        if (item := self.ask("SELECT nightschool.world_escalation(%s, %s)", (ref,), deadline)) is None:
+        if (item := self.ask("SELECT nightschool_agent.world_escalation(%s, %s)", (ref,), deadline)) is None:
             raise WorldError(f"project {self._project!r} has no escalation {ref!r}; see `nightschool world pending`")
         if self._rulebook and item["world"] != self._name:
             raise WorldError(f"{ref} belongs to the world {item['world']!r}, not to {self._name!r}")
@@ -100,15 +103,15 @@ class Stored:
     def update(self, entity_id: str, attributes: Mapping[str, Any], timeout: float) -> Entity | None:
         changes = _checked_json(dict(attributes), f"the attributes of {entity_id!r}")
         arguments = identifier(entity_id), changes, new_audit_ref(), self._party.who()[0]
-        row = self.ask("SELECT nightschool.world_update(%s, %s, %s, %s, %s)", arguments, deadline_in(timeout))
+        row = self.ask("SELECT nightschool_agent.world_update(%s, %s, %s, %s, %s)", arguments, deadline_in(timeout))
         return Entity.model_validate(row) if row else None
 
     def verdict(self, audit_ref: str, timeout: float) -> VerdictOutcome | None:
-        row = self.ask("SELECT nightschool.world_verdict(%s, %s)", (identifier(audit_ref),), deadline_in(timeout))
+        row = self.ask("SELECT nightschool_agent.world_verdict(%s, %s)", (identifier(audit_ref),), deadline_in(timeout))
         return VerdictOutcome.model_validate(row) if row else None
 
     def pending(self, timeout: float) -> list[VerdictOutcome]:
-        rows = self.ask("SELECT nightschool.world_pending(%s, %s)", (self._name,), deadline_in(timeout))
+        rows = self.ask("SELECT nightschool_agent.world_pending(%s, %s)", (self._name,), deadline_in(timeout))
         return [VerdictOutcome.model_validate(row) for row in rows]
 
     def ask(self, sql: LiteralString, arguments: Sequence[object], deadline: float) -> Any:
@@ -136,12 +139,17 @@ class Stored:
             entry = {"world": self._name, **fields, **_entry(proposal, judgement), "read": reading.versions}
             wait_ms = math.ceil((deadline - time.monotonic()) * 1000)
             arguments = _to_json(entry), judgement.verdict.model_dump_json(), wait_ms
-            answer = self.ask("SELECT nightschool.world_commit(%s, %s, %s, %s)", arguments, deadline)
+            answer = self.ask("SELECT nightschool_agent.world_commit(%s, %s, %s, %s)", arguments, deadline)
             # The earlier verdict is this very one if the query had to be sent twice.
             if answer is None or answer.get("earlier", {}).get("audit_ref") == entry["audit_ref"]:
                 if judgement.verdict.status is DENY and not (proposal.dry_run or "review" in fields):
                     self._party.denied(judgement)
                 return judgement.verdict
+            if "forbidden" in answer:
+                raise WorldError(
+                    f"an agent's login cannot decide {fields['request']}; run `nightschool world approve` or `reject` "
+                    "with the owner's login"
+                )
             if "closed" in answer:
                 raise WorldError(f"{fields['request']} is not pending: it is already {answer['closed']}")
             if "earlier" in answer:
@@ -157,7 +165,7 @@ class Stored:
         agent = self._party.who()[0]
         return [
             (
-                "SELECT nightschool.world_add(%s, %s, %s, %s)",
+                "SELECT nightschool_agent.world_add(%s, %s, %s, %s)",
                 (f"[{','.join(rows[start : start + _BATCH])}]", new_audit_ref(), agent),
             )
             for start in range(0, len(rows), _BATCH)
@@ -179,7 +187,7 @@ class _Reading:
     def find(self, entity_id: str) -> Entity | None:
         if (known := self._known.get(entity_id := identifier(entity_id))) is None:
             try:
-                row = self._world.ask("SELECT nightschool.world_entity(%s, %s)", (entity_id,), self._deadline)
+                row = self._world.ask("SELECT nightschool_agent.world_entity(%s, %s)", (entity_id,), self._deadline)
             except WorldUnavailable as error:
                 self.failure = error
                 raise
@@ -206,7 +214,7 @@ class _Entities(Mapping[str, Entity]):
     def __iter__(self) -> Iterator[str]:
         page = [""]
         while page := self._world.ask(
-            "SELECT nightschool.world_entity_ids(%s, %s, %s)", (page[-1], _BATCH), deadline_in(WAIT_SECONDS)
+            "SELECT nightschool_agent.world_entity_ids(%s, %s, %s)", (page[-1], _BATCH), deadline_in(WAIT_SECONDS)
         ):
             yield from page
 

@@ -7,10 +7,12 @@ from dataclasses import replace
 
 import pytest
 
+from nightschool import Recorder
 from nightschool.exceptions import StoreUnavailable
-from nightschool.recorder import connection
+from nightschool.recorder import connection, round_trips
 from nightschool.recorder.round_trips import MAX_CONNECTIONS, RoundTrips
-from tests.harness import eventually, run_agent
+from tests.harness import ZEROS, eventually, run_agent
+from tests.spending import pay
 
 BACKEND = "SELECT pg_backend_pid()"
 
@@ -37,6 +39,58 @@ def test_many_callers_share_a_few_connections_which_close_ends(store, trips):
     assert 1 < len(backends) <= MAX_CONNECTIONS
     trips.close()
     eventually(lambda: not store.execute("SELECT FROM pg_stat_activity WHERE pid = ANY(%s)", ([*backends],)).rowcount)
+
+
+def recorders_backends(store, waiting="%"):
+    query = """SELECT pid FROM pg_stat_activity WHERE application_name = 'nightschool-recorder'
+               AND datname = current_database() AND coalesce(wait_event_type, '') LIKE %s"""
+    store.execute("SELECT pg_stat_clear_snapshot()")
+    return {row.pid for row in store.execute(query, (waiting,))}
+
+
+def test_spend_does_not_wait_for_a_shipment_and_one_connection_is_left_idle(store, monkeypatch):
+    monkeypatch.setattr(round_trips, "SPARE_SECONDS", 0.2)
+    rec = Recorder("bot")
+    with store.transaction():
+        store.execute("LOCK nightschool.transitions")
+        rec.record(ZEROS, "tool", ZEROS)
+        eventually(lambda: recorders_backends(store, "Lock"))
+        pay(rec, "t", 1)
+        assert len(recorders_backends(store)) == 2
+    assert rec.flush(30)
+    eventually(lambda: len(recorders_backends(store)) == 1)
+
+
+def test_a_steady_agent_opens_no_connection_for_each_reservation(store, monkeypatch):
+    opened, connect = [], connection.connect
+    monkeypatch.setattr(connection, "connect", lambda url: opened.append(1) or connect(url))
+    rec = Recorder("bot")
+    for number in range(50):
+        pay(rec, number, 0.02, hold=0.01)  # An overrun ships at once, so it meets the next reservation.
+    assert rec.flush(30)
+    assert len(opened) <= 3
+
+
+def test_callers_back_off_from_a_store_that_refuses_connections(home, monkeypatch):
+    attempts, connect = [], connection.connect
+    monkeypatch.setattr(connection, "connect", lambda url: attempts.append(1) or connect("not a url"))
+    monkeypatch.setattr(round_trips, "_FIRST_PAUSE_SECONDS", 1)
+    trips = RoundTrips(home)
+    for _ in range(20):
+        with pytest.raises(StoreUnavailable, match="cannot connect"):
+            trips.query(BACKEND, (), 10)
+    assert len(attempts) == 1
+    monkeypatch.setattr(connection, "connect", connect)
+    time.sleep(1)
+    assert trips.query("SELECT 7", (), 10) == [(7,)]
+    trips.close()
+
+
+def test_pauses_double_up_to_a_limit_and_differ():
+    for failures, longest in ((0, 0.25), (2, 1), (10_000, 5)):
+        pauses = {round_trips.backoff(failures, 0.25, 5) for _ in range(50)}
+        assert len(pauses) == 50
+        assert longest / 2 <= min(pauses) < max(pauses) <= longest
 
 
 def test_a_slow_query_ends_at_the_deadline_and_its_answer_reaches_nobody(trips):

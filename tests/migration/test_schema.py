@@ -1,4 +1,5 @@
 import importlib
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -8,11 +9,14 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import NullPool, create_engine
 
+from nightschool import Recorder
 from nightschool.exceptions import NightschoolError
 from nightschool.models import schema
 from nightschool.models.store import connect
 from nightschool.models.tables import Table
-from tests.harness import ROOT, cli, invoke
+from nightschool.tasks.maintenance import ship_spool
+from tests.harness import ROOT, cli, eventually, invoke
+from tests.spending import charges, pay
 
 
 def test_the_migrations_produce_the_declared_tables(home):
@@ -38,3 +42,42 @@ def test_a_newer_schema_is_refused_by_name(store):
     store.execute("UPDATE nightschool.alembic_version SET version_num = '9999'")
     with pytest.raises(NightschoolError, match=r"schema 9999 .* upgrade Nightschool"):
         invoke("wm", "status")
+    with pytest.raises(NightschoolError, match=r"schema 9999 .* upgrade Nightschool"):
+        ship_spool.fn()
+
+
+@pytest.fixture
+def next_release(tmp_path, monkeypatch):
+    """One more revision, which needs the table of holds to itself."""
+    folder = shutil.copytree(schema.MIGRATIONS, tmp_path / "migrations")
+    (folder / "versions" / "r9000_next.py").write_text(
+        f"from alembic import op\nrevision, down_revision = '9000', '{schema.HEAD}'\n"
+        "def upgrade(): op.execute('ALTER TABLE nightschool.budget_holds ADD note text')"
+    )
+    monkeypatch.setattr(schema, "MIGRATIONS", folder)
+    for module in ("schema", "store"):
+        monkeypatch.setattr(f"nightschool.models.{module}.HEAD", "9000")
+
+
+def test_agents_go_on_reserving_while_a_migration_waits_for_a_long_reader(store, home, next_release):
+    rec, waiting = Recorder("bot"), "SELECT FROM pg_locks WHERE mode = 'AccessExclusiveLock' AND NOT granted"
+    with ThreadPoolExecutor() as pool, connect(home) as migrating:
+        with store.transaction():
+            store.execute("TABLE nightschool.budget_holds")
+            migration = pool.submit(schema.migrate, migrating)
+            for number in range(2):
+                eventually(lambda: store.execute(waiting).rowcount)
+                pay(rec, number, 1)
+            assert not migration.done()
+        migration.result()
+    pay(rec, "after", 1)
+    assert rec.flush(30)
+    assert (schema.version(store), charges(store)) == ("9000", [("settled", 1)] * 3)
+
+
+def test_a_migration_that_never_gets_its_turn_says_so(store, home, next_release, monkeypatch):
+    monkeypatch.setattr(schema, "PATIENCE_SECONDS", 0)
+    with store.transaction(), connect(home) as migrating:
+        store.execute("TABLE nightschool.budget_holds")
+        with pytest.raises(NightschoolError, match="its tables stayed busy"):
+            schema.migrate(migrating)

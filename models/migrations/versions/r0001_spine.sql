@@ -207,8 +207,9 @@ CREATE TABLE nightschool.last_runs (
 
 -- All that an agent may call ----------------------------------------------------------------------------------------
 
+-- Null, which no event's row takes, for a time so far off that reading it back would fail in Python.
 CREATE FUNCTION nightschool.event_time(microseconds bigint) RETURNS timestamptz LANGUAGE sql IMMUTABLE
-RETURN to_timestamp(microseconds::float8 / 1e6::float8);
+RETURN CASE WHEN abs(microseconds) < 6e16::bigint THEN to_timestamp(microseconds::float8 / 1e6::float8) END;
 
 -- The count moves in the same transaction as the rows, so it is a safe mark of progress, as a rising id is not.
 -- Columns of separated text load a third faster than JSON. An empty field, or a missing last one, reads as null.
@@ -268,6 +269,7 @@ CREATE FUNCTION nightschool.ingest_report(project text, events jsonb) RETURNS vo
 $$;
 
 -- Hands each kind of event to ingest_<kind>. A kind that this schema lacks fails the batch, which stays in the spool.
+-- An agent can send any kind, with any content: such a function must touch only the rows of the project that it is given.
 CREATE FUNCTION nightschool.ingest_events(project text, events jsonb, columns text[], states bytea)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -286,9 +288,12 @@ END $$;
 -- Takes the part of a spool segment from start to stop if the segment's mark is at start, and returns the mark.
 CREATE FUNCTION nightschool.ingest(
     project text, segment text, start bigint, stop bigint, events jsonb, columns text[], states bytea,
-    unusable bytea[], reason text, OUT taken boolean, OUT mark bigint
-) LANGUAGE plpgsql AS $$
+    unusable bytea[], reason text
+) RETURNS TABLE (taken boolean, mark bigint) LANGUAGE plpgsql AS $$
 BEGIN
+    IF stop < start THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'the mark of a spool segment cannot move back';
+    END IF;
     INSERT INTO nightschool.spool_marks AS m (project, segment) VALUES (ingest.project, ingest.segment)
     ON CONFLICT ON CONSTRAINT spool_marks_pkey DO UPDATE SET shipped = m.shipped
     RETURNING m.shipped INTO mark;
@@ -300,6 +305,7 @@ BEGIN
         UPDATE nightschool.spool_marks m SET shipped = stop
         WHERE (m.project, m.segment) = (ingest.project, ingest.segment);
     END IF;
+    RETURN NEXT;
 END $$;
 
 -- Returns the advice that differs from what the caller holds. A null tag means that nothing is served any more.

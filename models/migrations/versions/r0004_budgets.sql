@@ -1,5 +1,9 @@
 -- The ledger and the live counters ----------------------------------------------------------------------------------
 
+-- All projects add to the day's counter, so one NaN, or one amount of thousands of digits, would spoil it for them all.
+CREATE FUNCTION nightschool.is_amount(usd numeric) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN usd BETWEEN 0 AND 1e18 AND scale(usd) <= 40;
+
 -- Money reserved for calls that are under way.
 CREATE TABLE nightschool.budget_holds (
     call uuid PRIMARY KEY,
@@ -7,7 +11,7 @@ CREATE TABLE nightschool.budget_holds (
     task text NOT NULL,
     agent text NOT NULL,
     task_type text,
-    usd numeric NOT NULL CHECK (usd >= 0 AND usd < 'Infinity'),
+    usd numeric NOT NULL CHECK (nightschool.is_amount(usd)),
     at timestamptz NOT NULL,
     day date NOT NULL,
     expires_at timestamptz NOT NULL
@@ -27,11 +31,11 @@ CREATE TABLE nightschool.ledger (
     task_type text,
     model text,
     status text NOT NULL CHECK (status IN ('settled', 'unconfirmed', 'unpriced', 'released', 'corrected')),
-    usd numeric CHECK (usd >= 0 AND usd < 'Infinity'),
-    reserved numeric,
-    input_tokens bigint NOT NULL,
-    output_tokens bigint NOT NULL,
-    cached_tokens bigint NOT NULL,
+    usd numeric CHECK (nightschool.is_amount(usd)),
+    reserved numeric CHECK (nightschool.is_amount(reserved)),
+    input_tokens bigint NOT NULL CHECK (input_tokens >= 0),
+    output_tokens bigint NOT NULL CHECK (output_tokens >= 0),
+    cached_tokens bigint NOT NULL CHECK (cached_tokens >= 0),
     at timestamptz NOT NULL,
     day date NOT NULL,
     CONSTRAINT entry_once UNIQUE (call, revision)
@@ -186,7 +190,9 @@ $$;
 -- All that an agent may call ----------------------------------------------------------------------------------------
 -- A connection keeps these functions' plans. Their settings stop a plan made for empty tables from scanning full ones.
 
--- Ends holds and adds entries. An event that is no newer than the call's last entry changes nothing.
+-- Ends holds and adds entries. An event that is no newer than the call's last entry changes nothing, and neither does
+-- one for another project's call, or a correction from an agent's login. A call keeps the task and agent that it began
+-- with, or its money would be freed from counters that never held it.
 CREATE FUNCTION nightschool.ingest_spend(project text, events jsonb) RETURNS void LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
 #variable_conflict use_column
@@ -201,10 +207,14 @@ BEGIN
         ORDER BY call, revision DESC
     ), news AS (
         SELECT e.*, old.id AS replaces, old.usd AS old_usd, old.at AS old_at, old.day AS old_day,
+               coalesce(hold.task, old.task, e.task) AS its_task, coalesce(hold.agent, old.agent, e.agent) AS its_agent,
                CASE WHEN e.by_tokens THEN in_force -> 'prices' -> lower(e.model) END AS price
         FROM latest e
         LEFT JOIN LATERAL (SELECT * FROM nightschool.ledger l WHERE l.call = e.call ORDER BY revision DESC LIMIT 1) old ON true
-        WHERE e.revision > coalesce(old.revision, -1)
+        LEFT JOIN LATERAL (SELECT * FROM nightschool.budget_holds h WHERE h.call = e.call LIMIT 1) hold ON true
+        WHERE e.revision > coalesce(old.revision, -1) AND coalesce(hold.project, old.project, $1) = $1
+          -- Revisions from a billion up are the operators'.
+          AND (e.revision < 1000000000 AND e.status <> 'corrected' OR nightschool.login_project() IS NULL)
     ), freed AS (
         DELETE FROM nightschool.budget_holds WHERE call = ANY (ARRAY(SELECT call FROM news)) RETURNING call, usd, at, day
     ), entries AS (
@@ -217,16 +227,16 @@ BEGIN
     ), added AS (
         INSERT INTO nightschool.ledger (call, revision, replaces, project, task, agent, task_type, model, status, usd,
                                         reserved, input_tokens, output_tokens, cached_tokens, at, day)
-        SELECT call, revision, replaces, $1, task, agent, task_type, model,
+        SELECT call, revision, replaces, $1, its_task, its_agent, task_type, model,
                CASE WHEN price IS NULL THEN status ELSE 'settled' END, cost, reserved,
                coalesce(input_tokens, 0), coalesce(output_tokens, 0), coalesce(cached_tokens, 0), spent_at, day
         FROM entries
     )
     INSERT INTO nightschool.budget_counters AS c (level, period, project, name, spent, held, opened_at)
     SELECT s.level, s.period, s.project, s.name, sum(spent), -sum(freed), min(at)
-    FROM (SELECT task, agent, day, sum(coalesce(cost, 0) - coalesce(old_usd, 0)) AS spent,
+    FROM (SELECT its_task AS task, its_agent AS agent, day, sum(coalesce(cost, 0) - coalesce(old_usd, 0)) AS spent,
                  sum(coalesce(freed, 0)) AS freed, min(spent_at) AS at
-          FROM entries GROUP BY task, agent, day) e,
+          FROM entries GROUP BY 1, 2, 3) e,
          nightschool.budget_scopes($1, e.task, e.agent, e.day) s
     GROUP BY s.level, s.period, s.project, s.name
     ON CONFLICT ON CONSTRAINT budget_counters_pkey DO UPDATE
@@ -296,6 +306,9 @@ DECLARE
     fits boolean;
     refusal jsonb;
 BEGIN
+    IF nightschool.is_amount(usd) IS NOT TRUE THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'a reservation must be an amount of dollars, from 0 up';
+    END IF;
     IF NOT pg_try_advisory_xact_lock(nightschool.budget_lock()) THEN
         -- Stop waiting when the caller does, or abandoned requests would use up the server's connections.
         PERFORM set_config('lock_timeout', greatest(wait_ms, 1)::text, true);

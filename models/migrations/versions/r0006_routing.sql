@@ -9,15 +9,17 @@ CREATE TABLE nightschool.routes (
 );
 CREATE INDEX turns_by_time ON nightschool.turns (project, at);
 
--- If a turn is routed again, among other agents, the last route stands.
+-- If a turn is routed again, among other agents, the last route stands. Once the turn has its outcome, that is history.
 CREATE FUNCTION nightschool.ingest_route(project text, events jsonb) RETURNS void LANGUAGE sql AS $$
-    INSERT INTO nightschool.routes (project, turn, agent, candidates, probabilities)
+    INSERT INTO nightschool.routes AS r (project, turn, agent, candidates, probabilities)
     SELECT DISTINCT ON (turn) $1, turn, agent, candidates, probabilities
     FROM ROWS FROM (jsonb_to_recordset($2) AS (turn uuid, agent text, candidates text[], probabilities float8[]))
         WITH ORDINALITY
     ORDER BY turn, ordinality DESC
     ON CONFLICT (project, turn) DO UPDATE
     SET (agent, candidates, probabilities) = (excluded.agent, excluded.candidates, excluded.probabilities)
+    WHERE NOT EXISTS (SELECT FROM nightschool.turns t JOIN nightschool.outcomes o USING (project, task)
+                      WHERE (t.project, t.id, o.turn) = ($1, r.turn, r.turn))
 $$;
 
 -- A routed turn belongs to the agent that it was routed to.

@@ -107,10 +107,12 @@ END $$;
 
 -- All that an agent may call ----------------------------------------------------------------------------------------
 
+-- Where a method came from, and what speaks for it, is not for an agent to say.
 CREATE FUNCTION nightschool.ingest_method(project text, events jsonb) RETURNS void LANGUAGE sql AS $$
     INSERT INTO nightschool.set_aside (project, reason, frame)
     SELECT $1, 'the project has as many methods as governance.quota allows', convert_to('method ' || item::text, 'UTF8')
-    FROM nightschool.add_methods($1, $2) WHERE result = 'over_quota'
+    FROM nightschool.add_methods($1, (SELECT jsonb_agg(e - 'origin' - 'evidence') FROM jsonb_array_elements($2) e))
+    WHERE result = 'over_quota'
 $$;
 
 CREATE FUNCTION nightschool.ingest_method_offer(project text, events jsonb) RETURNS void LANGUAGE sql AS $$

@@ -154,6 +154,7 @@ $$;
 
 -- Keeps a verdict, with all that follows from it, and returns null. Or it writes nothing, and returns the `earlier`
 -- verdict of the same request, how the pending item was `closed`, or the `fresh` entities if any has changed.
+-- Deciding an item is `forbidden` to an agent's login.
 CREATE FUNCTION nightschool.world_commit(in_project text, entry jsonb, outcome json, wait_ms integer)
 RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
@@ -168,6 +169,11 @@ DECLARE
     now_version bigint;
     answer json;
 BEGIN
+    IF review IS NOT NULL AND nightschool.login_project() IS NOT NULL THEN
+        RETURN '{"forbidden": true}';
+    ELSIF entry ? 'state' AND (entry ->> 'status' <> 'ALLOW' OR (entry -> 'dry_run')::boolean) THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'only a verdict that allows a transition can commit it';
+    END IF;
     -- The keys of a jsonb object come in one fixed order, so these locks cannot deadlock.
     FOR other IN SELECT jsonb_object_keys(entry -> 'read') LOOP
         SELECT version INTO now_version FROM nightschool.entities

@@ -1,0 +1,140 @@
+"""Database logins for one project's agents. The migration `r0013_access.sql` says what such a login can reach."""
+
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from typing import LiteralString, NamedTuple
+from urllib.parse import quote, urlencode
+
+from psycopg import errors, sql
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.rows import class_row
+
+from nightschool.exceptions import NightschoolError
+from nightschool.formats.advice import Key
+from nightschool.formats.methods import GLOBAL
+from nightschool.models.advice import Decision, audit
+from nightschool.models.store import Store, lock
+
+# How to reach the server and trust it. The rest of the owner's URL may be secret, or say who the owner is.
+_SHARED = ("host", "hostaddr", "port", "sslmode", "sslrootcert", "channel_binding", "target_session_attrs")
+
+
+class Login(NamedTuple):
+    """It is not `usable` if it came with a copy of the store, or if its role has been dropped or barred by hand."""
+
+    name: str
+    project: str
+    usable: bool
+    connections: int
+    at: datetime
+    rotated_at: datetime | None
+
+
+class Credentials(NamedTuple):
+    name: str
+    password: str
+
+    def __repr__(self) -> str:
+        return f"Credentials({self.name!r})"
+
+    def url(self, store: Store) -> str:
+        """The address by which `store` was reached, for this login."""
+        given = conninfo_to_dict(store.info.dsn)
+        address = urlencode({key: given[key] for key in _SHARED if key in given}, quote_via=quote)
+        return f"postgresql://{self.name}:{self.password}@/{quote(store.info.dbname, safe='')}?{address}"
+
+
+def create(store: Store, project: str, decision: Decision) -> Credentials:
+    """Add a login. A project may have several, so that its agents can move from one to the next with no gap."""
+    if project in ("", GLOBAL):
+        raise NightschoolError(f"{project!r} is not a project that agents can have a login for; name their project")
+    # Random, because the stores of one server share its roles.
+    name = f"nightschool_{re.sub('[^a-z0-9]+', '_', project.lower())[:30]}_{secrets.token_hex(6)}"
+    with _changing(store):
+        _on_role(store, "CREATE ROLE {role} LOGIN NOINHERIT", name)
+        store.execute("INSERT INTO nightschool.logins (name, project) VALUES (%s, %s)", (name, project))
+        _on_role(store, "GRANT CONNECT ON DATABASE {database} TO {role}", name)
+        # A restore that left privileges out has closed this.
+        store.execute("GRANT USAGE ON SCHEMA nightschool_agent TO PUBLIC")
+        audit(store, Key(project, "login", name), "create", decision, {})
+        return _new_password(store, name)
+
+
+def rotate(store: Store, name: str, decision: Decision) -> Credentials:
+    """Replace the password. Connections that are open stay so."""
+    with _changing(store):
+        if not (login := _named(store, name)).usable:
+            raise NightschoolError(f"the login {name} does not work in this database; drop it and create another")
+        store.execute("UPDATE nightschool.logins SET rotated_at = now() WHERE name = %s", (name,))
+        audit(store, Key(login.project, "login", name), "rotate", decision, {})
+        return _new_password(store, name)
+
+
+def drop(store: Store, name: str, decision: Decision) -> bool:
+    """End a login's access at once, on open connections too. Return False if its role has to stay on the server."""
+    with _changing(store):
+        login = _named(store, name)
+        audit(store, Key(login.project, "login", name), "drop", decision, {})
+        row = store.execute(
+            """DELETE FROM nightschool.logins WHERE name = %s
+               RETURNING database = current_database() AND to_regrole(name) IS NOT NULL AS has_role""",
+            (name,),
+        ).fetchall()[0]
+        try:
+            with store.transaction():
+                if row.has_role:
+                    _on_role(store, "REVOKE CONNECT ON DATABASE {database} FROM {role}", name)
+                    _on_role(store, "DROP ROLE {role}", name)
+        except errors.DependentObjectsStillExist:  # Making a temporary table must not save a login.
+            _on_role(store, "ALTER ROLE {role} NOLOGIN", name)
+            return False
+    return True
+
+
+def listed(store: Store, project: str | None = None) -> list[Login]:
+    rows = store.cursor(row_factory=class_row(Login)).execute(
+        """SELECT name, project, database = current_database() AND rolcanlogin IS TRUE AS usable, at, rotated_at,
+                  (SELECT count(*) FROM pg_stat_activity WHERE usename = name AND datname = current_database())
+                      AS connections
+           FROM nightschool.logins LEFT JOIN pg_roles ON rolname = name
+           WHERE %(project)s::text IS NULL OR project = %(project)s ORDER BY project, at""",
+        {"project": project},
+    )
+    return rows.fetchall()
+
+
+def _named(store: Store, name: str) -> Login:
+    for login in listed(store):
+        if login.name == name:
+            return login
+    raise NightschoolError(f"this store has no login {name!r}; see `nightschool logins list`")
+
+
+@contextmanager
+def _changing(store: Store) -> Iterator[None]:
+    try:
+        with store.transaction():
+            lock(store, "logins")
+            yield
+    except errors.InsufficientPrivilege as error:
+        raise NightschoolError(
+            f"cannot change logins as {store.info.user}: {error.diag.message_primary}; that takes CREATEROLE and, from "
+            "PostgreSQL 16, the role that made the login"
+        ) from None
+
+
+def _new_password(store: Store, name: str) -> Credentials:
+    """The server gets only a SCRAM verifier, so that no log of statements can hold the password."""
+    password = secrets.token_hex(24)
+    verifier = store.pgconn.encrypt_password(password.encode(), name.encode(), b"scram-sha-256").decode()
+    store.execute(sql.SQL("ALTER ROLE {} PASSWORD {}").format(sql.Identifier(name), verifier))
+    return Credentials(name, password)
+
+
+def _on_role(store: Store, statement: LiteralString, name: str) -> None:
+    # Not the name in the URL, which may be a pooler's alias.
+    database = store.execute("SELECT current_database() AS name").fetchall()[0].name
+    store.execute(sql.SQL(statement).format(role=sql.Identifier(name), database=sql.Identifier(database)))
