@@ -52,9 +52,10 @@ def _seconds(store: Store, query: str, more: list[object], times: int) -> float:
 
 def migration(home: Home) -> Iterator[Figure]:
     """An agent reserves without a pause, while a migration waits for a table that a long query is reading."""
+    head = schema.HEAD
     folder = shutil.copytree(schema.MIGRATIONS, home.root / "migrations")
     (folder / "versions" / "r9000_next.py").write_text(
-        f"from alembic import op\nrevision, down_revision = '9000', '{schema.HEAD}'\n"
+        f"from alembic import op\nrevision, down_revision = '9000', '{head}'\n"
         "def upgrade(): op.execute('ALTER TABLE nightschool.budget_holds ADD note text')"
     )
     with (
@@ -72,6 +73,7 @@ def migration(home: Home) -> Iterator[Figure]:
             waits = _reservations(rec, lambda: time.monotonic() > until)
         waits += _reservations(rec, done.done)
         done.result()
+        reader.execute("UPDATE nightschool.alembic_version SET version_num = %s", (head,))
     detail = f"{len(waits):,} reservations, none refused; median {statistics.median(waits) * 1e3:.1f} ms"
     yield Figure(
         f"Slowest reservation, migrating behind a {_READER_SECONDS:g} s query (s)", max(waits), detail, at_most=0.5

@@ -40,10 +40,11 @@ class Credentials(NamedTuple):
     def __repr__(self) -> str:
         return f"Credentials({self.name!r})"
 
-    def url(self, store: Store) -> str:
+    def url(self, store: Store, owners_url: str | None = None) -> str:
         """The address by which `store` was reached, for this login."""
-        given = conninfo_to_dict(store.info.dsn)
-        address = urlencode({key: given[key] for key in _SHARED if key in given}, quote_via=quote)
+        # The connection knows only the one host that answered, and the address that its name had at the time.
+        given = conninfo_to_dict(store.info.dsn) | {"hostaddr": None} | conninfo_to_dict(owners_url or "")
+        address = urlencode({key: given[key] for key in _SHARED if given.get(key)}, quote_via=quote)
         return f"postgresql://{self.name}:{self.password}@/{quote(store.info.dbname, safe='')}?{address}"
 
 

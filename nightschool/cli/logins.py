@@ -73,13 +73,14 @@ def drop(name: str, by: str, reason: str) -> None:
 
 def _show(store: Store, credentials: logins.Credentials, as_json: bool) -> None:
     """Only the URL goes to stdout, so that it can be piped to where secrets are kept."""
-    url = credentials.url(store)
+    outside_url = Home.from_environment().outside_url
+    url = credentials.url(store, outside_url)
     if as_json:
         echo_json({"name": credentials.name, "password": credentials.password, "url": url})
     else:
         click.echo("Give this to the agents as NIGHTSCHOOL_DATABASE_URL. It is not shown again.", err=True)
         click.echo(url)
-    if not Home.from_environment().outside_url:
+    if not outside_url:
         click.echo(
             "The embedded store is open only to this user, and moves when it restarts. To confine agents, use your "
             "own Postgres.",

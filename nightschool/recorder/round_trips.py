@@ -154,13 +154,15 @@ class RoundTrips:
         return store
 
     def _attempt(self, attempt: "Future[Connection | None]") -> None:
-        store, explained = None, None
+        store = None
         try:
             with importing:
-                from nightschool.recorder.connection import connect, explained
-            store = connect(self._home.store_url())
+                from nightschool.recorder import connection
+            store = connection.connect(self._home.store_url())
+        except ImportError as error:
+            self._trouble = f"cannot connect to the store ({error}); check the installation of psycopg"
         except Exception as error:
-            self._trouble = explained(error) if explained else f"cannot import psycopg ({error})"
+            self._trouble = connection.explained(error)
             self._retry_at = time.monotonic() + backoff(self._failures, _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
             self._failures += 1
         attempt.set_result(store)

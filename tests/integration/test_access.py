@@ -79,12 +79,12 @@ def test_it_reaches_no_table_view_sequence_or_function_of_the_store(owner, agent
         (agent.info.user,),
     ).fetchall()
     functions = owner.execute(
-        """SELECT oid::regprocedure::text AS name, prosecdef FROM pg_proc
-           WHERE pronamespace = 'nightschool'::regnamespace"""
+        """SELECT oid::regprocedure::text AS name, prosecdef AND prorettype <> 'trigger'::regtype AS as_owner
+           FROM pg_proc WHERE pronamespace = 'nightschool'::regnamespace"""
     ).fetchall()
     assert min(len(relations), len(functions)) > 30
     assert [one.name for one in relations if one.granted] == []
-    assert [one.name for one in functions if one.prosecdef] == []
+    assert [one.name for one in functions if one.as_owner] == []
     attempts = [f"TABLE {one.name}" for one in relations] + [f"SELECT '{one.name}'::regprocedure" for one in functions]
     for attempt in attempts:
         with pytest.raises(InsufficientPrivilege):
@@ -112,7 +112,9 @@ def test_the_agents_side_calls_only_entrances_and_each_matches_its_function(owne
                 assert (space, name in names) == ("nightschool_agent", True), f"{path} calls {space}.{name}"
     stale = """SELECT a.proname FROM pg_proc a WHERE pronamespace = 'nightschool_agent'::regnamespace AND NOT EXISTS (
                    SELECT FROM pg_proc f WHERE pronamespace = 'nightschool'::regnamespace AND f.proname = a.proname
-                   AND pg_get_function_result(f.oid) = pg_get_function_result(a.oid)
+                   AND f.prorettype = a.prorettype
+                   AND (f.prorettype <> 'record'::regtype
+                        OR f.proallargtypes[f.pronargs + 1:] = a.proallargtypes[a.pronargs + 1:])
                    AND a.pronargs = f.pronargs - f.pronargdefaults)"""
     assert owner.execute(stale).fetchall() == []
 

@@ -57,6 +57,18 @@ def test_the_server_never_sees_the_password(store, cluster):
     assert made.password not in log + repr(made)
 
 
+def test_the_url_keeps_the_owners_hosts_and_none_of_its_secrets(store):
+    owners = "postgresql://owner:hunter2@a.example.com:1,b.example.com:2/db?sslmode=verify-full&sslpassword=hunter2"
+    url = logins.Credentials("bot", "new").url(store, owners)
+    address = {"host": "a.example.com,b.example.com", "port": "1,2", "sslmode": "verify-full"}
+    assert conninfo_to_dict(url) == address | {"user": "bot", "password": "new", "dbname": store.info.dbname}
+
+
+def test_nothing_that_a_dump_holds_depends_on_a_login(store):
+    name = logins.create(store, "shop", ANA).name
+    assert store.execute("SELECT FROM pg_shdepend WHERE refobjid = %s::regrole AND dbid <> 0", (name,)).rowcount == 0
+
+
 def test_a_login_that_owns_something_is_cut_off_all_the_same(store):
     with psycopg.connect(url := login_url(store), autocommit=True) as agent:
         agent.execute("CREATE TEMPORARY TABLE anchor ()")
@@ -147,6 +159,8 @@ def test_agents_commands_and_migrations_work_through_pgbouncer(cluster, monkeypa
         # With two server connections taken in turn, any state left on one is missed by the next query.
         with psycopg.connect(pooled) as one, psycopg.connect(pooled) as two:
             assert len({each.execute("SELECT pg_backend_pid()").fetchone() for each in (one, two)}) == 2
+        with pytest.raises(psycopg.OperationalError, match="unsupported startup parameter"):
+            psycopg.connect(pooled, options="-c jit=off")
         advice.publish(store, key := Key("shop", "notes", "all"), "mine", {})
         use(monkeypatch, pooled)
         rec = days_work()

@@ -288,8 +288,8 @@ END $$;
 -- Takes the part of a spool segment from start to stop if the segment's mark is at start, and returns the mark.
 CREATE FUNCTION nightschool.ingest(
     project text, segment text, start bigint, stop bigint, events jsonb, columns text[], states bytea,
-    unusable bytea[], reason text
-) RETURNS TABLE (taken boolean, mark bigint) LANGUAGE plpgsql AS $$
+    unusable bytea[], reason text, OUT taken boolean, OUT mark bigint
+) LANGUAGE plpgsql AS $$
 BEGIN
     IF stop < start THEN
         RAISE invalid_parameter_value USING MESSAGE = 'the mark of a spool segment cannot move back';
@@ -305,7 +305,6 @@ BEGIN
         UPDATE nightschool.spool_marks m SET shipped = stop
         WHERE (m.project, m.segment) = (ingest.project, ingest.segment);
     END IF;
-    RETURN NEXT;
 END $$;
 
 -- Returns the advice that differs from what the caller holds. A null tag means that nothing is served any more.

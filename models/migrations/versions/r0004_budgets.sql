@@ -11,7 +11,7 @@ CREATE TABLE nightschool.budget_holds (
     task text NOT NULL,
     agent text NOT NULL,
     task_type text,
-    usd numeric NOT NULL CHECK (nightschool.is_amount(usd)),
+    usd numeric NOT NULL CHECK (usd >= 0 AND usd < 'Infinity'),
     at timestamptz NOT NULL,
     day date NOT NULL,
     expires_at timestamptz NOT NULL

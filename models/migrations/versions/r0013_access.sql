@@ -26,13 +26,15 @@ BEGIN
     RETURN own;
 END $$;
 
-CREATE FUNCTION nightschool.admit(project text, or_global boolean) RETURNS void LANGUAGE plpgsql STABLE AS $$
+-- It returns the project only because PL/pgSQL runs an assignment faster than a PERFORM.
+CREATE FUNCTION nightschool.admit(project text, or_global boolean) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     own text := nightschool.login_project();
 BEGIN
     IF own IS NOT NULL AND (project = own OR or_global AND project = '*') IS NOT TRUE THEN
         RAISE insufficient_privilege USING MESSAGE = format('this login is for project %L, not %L', own, project);
     END IF;
+    RETURN project;
 END $$;
 
 CREATE SCHEMA IF NOT EXISTS nightschool_agent;
@@ -44,13 +46,16 @@ GRANT USAGE ON SCHEMA nightschool_agent TO PUBLIC;
 CREATE PROCEDURE nightschool.expose(name text, or_global boolean DEFAULT false) LANGUAGE plpgsql AS $$
 DECLARE
     target pg_proc := (SELECT p FROM pg_proc p WHERE oid = format('nightschool.%I', name)::regproc);
+    outputs text := (SELECT 'TABLE (' || string_agg(format('%I %s', output, format_type(type, NULL)), ', ') || ')'
+                     FROM unnest(target.proargnames, target.proallargtypes, target.proargmodes) p (output, type, mode)
+                     WHERE mode = 'o');
     types text;
     arguments text;
     call text;
 BEGIN
     IF (target.proargtypes[0] = 'text'::regtype AND target.proargnames[1] IN ('project', 'in_project')) IS NOT TRUE
-       OR target.proargmodes && '{o,b,v}' THEN
-        RAISE 'cannot expose %: it must take `project text` first, and have no OUT or VARIADIC parameter', name;
+       OR target.proargmodes && '{b,v}' THEN
+        RAISE 'cannot expose %: it must take `project text` first, and have no INOUT or VARIADIC parameter', name;
     END IF;
     SELECT string_agg(format_type(target.proargtypes[n - 1], NULL), ', ' ORDER BY n), string_agg('$' || n, ', ' ORDER BY n)
     INTO types, arguments FROM generate_series(1, target.pronargs - target.pronargdefaults) n;
@@ -63,10 +68,11 @@ BEGIN
         'CREATE FUNCTION nightschool_agent.%1$I(%2$s) RETURNS %3$s LANGUAGE plpgsql
          SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS %4$L;
          GRANT EXECUTE ON FUNCTION nightschool_agent.%1$I TO PUBLIC',
-        name, types, pg_get_function_result(target.oid),
-        format('BEGIN PERFORM nightschool.admit($1, %L); %s; END', or_global, CASE
+        name, types, coalesce(outputs, pg_get_function_result(target.oid)),
+        format('BEGIN $1 := nightschool.admit($1, %L); %s; END', or_global, CASE
             -- EXECUTE plans each call anew. A kept plan, made while the tables were empty, would scan them when full.
-            WHEN target.proretset THEN format('RETURN QUERY EXECUTE %L USING %s', 'SELECT * FROM ' || call, arguments)
+            WHEN target.proretset OR outputs IS NOT NULL
+                THEN format('RETURN QUERY EXECUTE %L USING %s', 'SELECT * FROM ' || call, arguments)
             WHEN target.prorettype = 'void'::regtype THEN 'PERFORM ' || call
             ELSE 'RETURN ' || call END));
 END $$;
