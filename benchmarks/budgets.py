@@ -89,12 +89,10 @@ def _recorder(home: Home, name: str) -> Recorder:
 
 def _bare_updates(rec: Recorder) -> float:
     """On the connection that reservations use, with none of the recorder's code around it."""
-    rec._link.round_trips.query("SELECT 1", (), 5)
-    connection = rec._link.round_trips._idle[-1]
-    connection.deadline = None
-    started = time.perf_counter()
-    for _ in range(_CALLS):
-        connection.execute("UPDATE bare SET n = n + %s WHERE id = %s", (1, 1))
+    with rec._link.round_trips.lent() as connection:
+        started = time.perf_counter()
+        for _ in range(_CALLS):
+            connection.execute("UPDATE bare SET n = n + %s WHERE id = %s", (1, 1))
     return (time.perf_counter() - started) / _CALLS
 
 

@@ -87,11 +87,10 @@ def _proposals(world: WorldModel, count: int, status: str = "ALLOW") -> float:
 
 def _bare_updates(rec: Recorder, count: int) -> float:
     """On the connection that the proposals have just used, with none of the recorder's code around it."""
-    connection = rec._link.round_trips._idle[-1]
-    connection.deadline = None
-    started = time.perf_counter()
-    for _ in range(count):
-        connection.execute("UPDATE bare SET n = n + %s WHERE id = %s", (1, 1))
+    with rec._link.round_trips.lent() as connection:
+        started = time.perf_counter()
+        for _ in range(count):
+            connection.execute("UPDATE bare SET n = n + %s WHERE id = %s", (1, 1))
     return (time.perf_counter() - started) / count
 
 

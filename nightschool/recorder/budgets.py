@@ -23,7 +23,7 @@ from nightschool.recorder.writer import Writer
 if TYPE_CHECKING:
     from nightschool.recorder.task import Task
 
-_RESERVE = "SELECT nightschool.reserve(%s, %s, %s, %s, %s, %s, %s, %s, %s)"
+_RESERVE = "SELECT nightschool_agent.reserve(%s, %s, %s, %s, %s, %s, %s, %s, %s)"
 _LONGEST_WAIT_SECONDS = 3600.0
 _RECENT_BATCH = 32
 _RECENT_LIMIT = 1024
@@ -160,7 +160,7 @@ class _Call:
     def reserve(self, deadline: float) -> None:
         link, project, recent = self._recorder._link, self._recorder.project, self._recent
         if (forgotten := recent.forgotten) != recent.flushed:
-            if not link.ask("flush", seconds_until(deadline)).result():
+            if not link.ask("flush", seconds_until(deadline), project).result():
                 raise _unavailable("earlier spend is still waiting to reach the store")
             recent.flushed = forgotten
         sent = recent.adds_spend.copy()

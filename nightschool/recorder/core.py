@@ -232,10 +232,10 @@ class Recorder:
 
     def flush(self, timeout: float = _WAIT_SECONDS) -> bool:
         """Wait until the store has everything recorded so far. On False, the events are still in the spool."""
-        return self._link.ask("flush", timeout).result()
+        return self._link.ask("flush", timeout, self.project).result()
 
     async def aflush(self, timeout: float = _WAIT_SECONDS) -> bool:
-        return await self._link.ask("flush", timeout).aresult()
+        return await self._link.ask("flush", timeout, self.project).aresult()
 
     def refresh(self, timeout: float = _WAIT_SECONDS) -> bool:
         """Read the newest advice now. On False, the advice already held stays in use."""
@@ -263,7 +263,7 @@ class Recorder:
             self._steering.follow()
             self._methods.follow()
         self._prompts.follow()
-        return self._link.ask("read", timeout)
+        return self._link.ask("read", timeout, self.project)
 
     def _holds_advice(self) -> bool:
         return self.stats()["stage"] != "cold" or self._errors.holds_advice()

@@ -107,14 +107,15 @@ class Errors:
             self.memory.remember(task.id, task._turn, attempt)
 
     def forbidden_approaches(self, task: "Task", timeout: float) -> ForbiddenApproaches:
-        if task.id is None:
+        if task.id is None or self._link.disabled:
             return ForbiddenApproaches()
         current = False
         with contained(), suppress(StoreUnavailable):
             rows = self._link.round_trips.query(
                 """SELECT turns, success, approach, agent, at, error_type, message, signature,
                           coalesce(pattern, signature), coalesce(category, 'unknown'), infrastructure IS TRUE
-                   FROM nightschool.task_attempts(%s, %s) WHERE success IS NOT NULL ORDER BY at DESC LIMIT %s""",
+                   FROM nightschool_agent.task_attempts(%s, %s)
+                   WHERE success IS NOT NULL ORDER BY at DESC LIMIT %s""",
                 (self._project, task.id, _ATTEMPTS_READ),
                 timeout,
             )

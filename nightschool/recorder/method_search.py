@@ -108,7 +108,7 @@ class Searcher:
 
         home = self._link.home
         if (data := copies.read(home.root / copies.FOLDER, project, digest)) is None:
-            query = "SELECT * FROM nightschool.read_method_index(%s, %s, %s)"
+            query = "SELECT * FROM nightschool_agent.read_method_index(%s, %s, %s)"
             parts = bytearray()
             # In parts, because the driver holds several copies of whatever it reads.
             while rows := self._link.round_trips.query(query, (project, digest, len(parts)), _FETCH_SECONDS):

@@ -139,7 +139,7 @@ class Methods:
         blamed = self._blame.get(task.id or "", {}).copy()
         with suppress(StoreUnavailable):
             for turns, ids in self._link.round_trips.query(
-                "SELECT * FROM nightschool.blamed_methods(%s, %s)",
+                "SELECT * FROM nightschool_agent.blamed_methods(%s, %s)",
                 (self._recorder.project, task.id),
                 min(seconds_until(deadline) / 2, _BARS_SECONDS),
             ):
