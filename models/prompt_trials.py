@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from decimal import Decimal
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 from uuid import UUID
 
 from psycopg.rows import class_row
@@ -12,6 +11,7 @@ from psycopg.types.json import Jsonb
 
 from nightschool.models.prompt_settings import Metric
 from nightschool.models.prompts import Lineage
+from nightschool.models.samples import MAX_NEW_SAMPLES, Sample, scores_of_tasks
 from nightschool.models.store import Store
 
 State = Literal[
@@ -29,8 +29,6 @@ State = Literal[
 ]
 OPEN: tuple[State, ...] = ("awaiting_approval", "queued", "running")
 LOST: tuple[State, ...] = ("harmful", "no_difference", "invalid", "rejected", "rolled_back")
-
-MAX_NEW_SAMPLES = 100_000
 
 
 @dataclass(frozen=True)
@@ -50,14 +48,6 @@ class Trial:
     run: UUID | None
     started_at: datetime | None
     ended_at: datetime | None
-
-
-class Sample(NamedTuple):
-    """`arm` is "mixed" for a task that also got the prompt outside the test, and "fallback" if only outside it."""
-
-    task: str
-    arm: Literal["control", "variant", "mixed", "fallback"]
-    score: float | None
 
 
 def trials(store: Store, lineage: Lineage) -> list[Trial]:
@@ -165,7 +155,7 @@ def unfrozen_samples(
         {"project": lineage.project, "name": lineage.name, "digest": lineage.digest}
         | {"id": trial.id, "since": trial.started_at, "window": window, "limit": MAX_NEW_SAMPLES},
     ).fetchall()
-    scores = _scores(store, lineage.project, [row.task for row in rows])[trial.metric or "success"]
+    scores = scores_of_tasks(store, lineage.project, [row.task for row in rows])[trial.metric or "success"]
     samples = [Sample(row.task, row.arm, scores.get(row.task)) for row in rows]
     ripe = sum(row.is_ripe for row in rows)
     return samples[:ripe], samples[ripe:]
@@ -187,24 +177,4 @@ def recent_scores(store: Store, lineage: Lineage) -> dict[Metric, dict[str, floa
            ORDER BY at DESC LIMIT 1000""",
         (lineage.project, lineage.name, lineage.digest),
     )
-    return _scores(store, lineage.project, [row.task for row in rows])
-
-
-def _scores(store: Store, project: str, tasks: list[str]) -> dict[Metric, dict[str, float]]:
-    """Each task's score on each metric, from the last of its attempts that has one."""
-    rows = store.execute(
-        """SELECT task, success::integer, quality FROM nightschool.attempts
-           WHERE project = %s AND task = ANY(%s::text[]) ORDER BY attempt""",
-        (project, tasks),
-    ).fetchall()
-    return {
-        "success": {row.task: float(row.success) for row in rows if row.success is not None},
-        "quality": {row.task: row.quality for row in rows if row.quality is not None},
-    }
-
-
-def cost_of_tasks(store: Store, project: str, tasks: list[str]) -> Decimal | None:
-    """What these tasks have spent in all, or None if none has recorded any spend."""
-    query = "SELECT sum(usd) AS usd FROM nightschool.task_costs WHERE project = %s AND task = ANY(%s::text[])"
-    usd: Decimal | None = store.execute(query, (project, tasks)).fetchall()[0].usd
-    return usd
+    return scores_of_tasks(store, lineage.project, [row.task for row in rows])

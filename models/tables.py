@@ -118,18 +118,6 @@ class Failure(Table, table=True):
     echo: bool
 
 
-class Ranking(Table, table=True):
-    """The scores that `task.order` logged in shadow mode."""
-
-    __tablename__ = "rankings"
-    id: int = serial()
-    project: str = text()
-    agent: str = text()
-    task: str = text()
-    scores: dict[str, float] = column(JSONB)
-    at: datetime = time()
-
-
 class SpoolMark(Table, table=True):
     """How far a spool segment has been shipped."""
 

@@ -1,20 +1,18 @@
 """Weighing a running test's samples, and acting on the verdict."""
 
 from collections import Counter
-from collections.abc import Sequence
 from datetime import timedelta
-from math import exp
 from typing import Any
 from uuid import UUID
 
-from nightschool.learning.sequential import Outcome, Rules, Samples, Verdict, decide
+from nightschool.learning.sequential import Outcome, Rules, Verdict
 from nightschool.models import alerts, prompt_trials, prompts
 from nightschool.models.prompt_settings import EvolutionSettings
-from nightschool.models.prompt_trials import Sample, State, Trial
+from nightschool.models.prompt_trials import State, Trial
 from nightschool.models.prompts import DORMANT_DAYS, Lineage
 from nightschool.models.store import Store
+from nightschool.tasks.verdicts import weigh
 
-_ARMS = ("control", "variant")
 _ENDINGS: dict[Outcome, State] = {
     "better": "promoted",
     "worse": "harmful",
@@ -62,37 +60,7 @@ def _weigh(
     ripe, young = prompt_trials.unfrozen_samples(store, lineage, trial, timedelta(hours=rules.outcome_window_hours))
     if freeze:
         prompt_trials.freeze(store, trial, ripe, len(frozen))
-    settled, everything = frozen + ripe, frozen + ripe + young
     limits = Rules(rules.alpha, rules.ab_test_sample_size, rules.ab_test_max_samples, rules.ab_test_kappa)
-    verdict = decide(_in_arms(settled).standing(), _in_arms(everything).standing(), limits)
-    # A variant that is stopped for harm is shown with the outcomes that stopped it.
-    counted = everything if verdict.outcome == "worse" else settled
-    evidence = _evidence(store, trial, counted, rules) | {"young": len(everything) - len(counted)}
-    return verdict, evidence | {"verdict": verdict.outcome, "why": verdict.reason}, not young
-
-
-def _in_arms(samples: Sequence[Sample]) -> Samples:
-    kept = [sample for sample in samples if sample.arm in _ARMS]
-    return Samples([sample.arm == "variant" for sample in kept], [sample.score for sample in kept])
-
-
-def _evidence(store: Store, trial: Trial, samples: Sequence[Sample], rules: EvolutionSettings) -> dict[str, Any]:
-    in_arms, counts = _in_arms(samples), Counter(sample.arm for sample in samples)
-    standing = in_arms.standing()
-    evidence: dict[str, Any] = {"mixed": counts["mixed"], "fallback": counts["fallback"], "alpha": rules.alpha}
-    for name, arm in zip(_ARMS, (standing.control, standing.variant), strict=True):
-        usd = prompt_trials.cost_of_tasks(store, trial.project, [one.task for one in samples if one.arm == name])
-        evidence[name] = {
-            "tasks": arm.assigned,
-            "outcomes": arm.scored,
-            "mean": arm.mean if arm.scored else None,
-            "usd_per_task": None if usd is None else float(usd / arm.assigned),
-        }
-    if not standing.smaller_arm:
-        return evidence | dict.fromkeys(("lift", "shrunk_lift", "interval", "bayes_factor"))
-    return evidence | {
-        "lift": standing.lift,
-        "shrunk_lift": standing.shrunk_lift(rules.ab_test_kappa),
-        "interval": list(in_arms.interval(rules.alpha)),
-        "bayes_factor": exp(min(standing.log_better, 700)),
-    }
+    verdict, evidence, counted = weigh(store, trial.project, frozen + ripe, young, limits)
+    counts = Counter(sample.arm for sample in counted)
+    return verdict, evidence | {"mixed": counts["mixed"], "fallback": counts["fallback"]}, not young

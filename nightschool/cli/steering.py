@@ -1,8 +1,103 @@
 """`nightschool steer`."""
 
+from dataclasses import asdict
+from typing import Any
+
 import click
+
+from nightschool.cli import options
+from nightschool.cli.output import echo_json, echo_table
+from nightschool.cli.world_models import agent_argument, by_option, reason_option
+from nightschool.deployments.store import opened
+from nightschool.formats import steering_results as results
+from nightschool.formats.text import printable
+from nightschool.home import Home
+from nightschool.models import settings, steering, world_models
+from nightschool.models.advice import Decision
+from nightschool.models.steering import Trial
+from nightschool.models.store import Store
+from nightschool.tasks import steering_actions
+from nightschool.tasks.steering_review import review
+from nightschool.tasks.steering_verdicts import evidence_now
 
 
 @click.group("steer")
 def steer_command() -> None:
-    pass
+    """Let a world model reorder an agent's tools, once a trial has shown that this helps."""
+
+
+def _add_action(command: str, action: steering_actions.Action, summary: str) -> None:
+    @steer_command.command(command, help=summary)
+    @agent_argument
+    @options.one_project
+    @by_option
+    @reason_option
+    def act(name: str, project: str, by: str, reason: str) -> None:
+        if not by.strip() or not reason.strip():
+            raise click.UsageError("--by and --reason go into the audit trail, so neither may be blank")
+        with opened(Home.from_environment()) as store:
+            click.echo(f"{printable(name)}: {action(store, project, name, Decision(by, reason))}.")
+
+
+_add_action("trial", steering_actions.start_trial, "Steer half of AGENT's tasks, if it passes its review.")
+_add_action("approve", steering_actions.approve, "Roll out steering that has won its trial.")
+_add_action("stop", steering_actions.stop, "Return AGENT to shadow, until someone starts a new trial.")
+
+
+@steer_command.command()
+@click.argument("name", metavar="[AGENT]", type=options.NAME, required=False)
+@options.any_project
+@options.as_json
+def status(name: str | None, project: str | None, as_json: bool) -> None:
+    """List the agents and how each is steered, or show one's review and trials as they stand now."""
+    with opened(Home.from_environment()) as store:
+        latest = {(trial.project, trial.agent): trial for trial in steering.trials(store, project, name)}
+        # An agent that was reset has no row of its own, and may still have trials.
+        names = sorted({(one.project, one.name) for one in world_models.agents(store, project, name)} | latest.keys())
+        if name is not None and not names:
+            world_models.one_agent(store, project, name)  # Raises, and says where the agent is to be found.
+        rows = [_summary(*one, latest.get(one)) | ({} if name is None else _details(store, *one)) for one in names]
+    if as_json:
+        echo_json(rows)
+    elif name is not None:
+        for row in rows:
+            _echo_details(row)
+    elif rows:
+        echo_table(list(rows[0]), (["-" if cell is None else cell for cell in row.values()] for row in rows))
+    else:
+        click.echo("No agent has transitions yet. Record some in mode shadow, and call `task.order`.")
+
+
+def _summary(project: str, agent: str, trial: Trial | None) -> dict[str, Any]:
+    mode = "shadow" if trial is None or not trial.is_open else "steer" if trial.state == "approved" else "trial"
+    fields = {"trial": "number", "state": "state", "approved_by": "approved_by", "reason": "reason"}
+    last = {label: trial and getattr(trial, field) for label, field in fields.items()}
+    return {"project": project, "agent": agent, "mode": mode, **last}
+
+
+def _details(store: Store, project: str, name: str) -> dict[str, Any]:
+    rules, trials = settings.load(store).steering, steering.trials(store, project, name)
+    shown = [asdict(trial) for trial in trials]
+    if trials and trials[-1].state == "running":
+        shown[-1]["evidence"] = evidence = evidence_now(store, trials[-1], rules)
+        is_due = evidence["verdict"] not in ("wait", "blocked")
+        shown[-1]["reason"] = evidence["why"] + ("; `nightschool run review-steering` acts on that" if is_due else "")
+    reviews = [review(store, agent, rules) for agent in world_models.agents(store, project, name)]
+    return {"review": reviews[0] if reviews else None, "trials": shown}
+
+
+def _echo_details(row: dict[str, Any]) -> None:
+    click.echo(f"{printable(row['agent'])} in project {printable(row['project'])}: {row['mode']}")
+    if row["review"]:
+        click.echo(f"\nReview {results.review_result(row['review'])}.")
+        echo_table(results.REVIEW_HEADINGS, [results.review_cells(row["review"])])
+    for trial in row["trials"]:
+        click.echo(f"\nTrial {trial['number']}, {trial['state'].replace('_', ' ')}: {trial['reason']}.")
+        for step in ("started", "approved"):
+            if at := trial[f"{step}_at"]:
+                click.echo(f"{step.capitalize()} by {printable(trial[f'{step}_by'])} at {at:%Y-%m-%d %H:%M %Z}.")
+        if trial["evidence"]:
+            click.echo(results.lift(trial["evidence"]))
+            echo_table(results.ARM_HEADINGS, results.arm_rows(trial["evidence"]))
+        if trial["watch"]:
+            click.echo(results.watch(trial["watch"]))

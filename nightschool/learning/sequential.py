@@ -34,12 +34,13 @@ _MISSING_Z = 2.58
 
 @dataclass(frozen=True)
 class Rules:
-    """`min_samples` and `max_samples` are for each arm."""
+    """`min_samples` and `max_samples` are for each arm. The test for harm uses `harm_alpha`, or else `alpha`."""
 
     alpha: float = 0.05
     min_samples: int = 20
     max_samples: int = 3_000
     kappa: float = 10.0
+    harm_alpha: float | None = None
 
 
 class Arm(NamedTuple):
@@ -147,14 +148,19 @@ def _mean_before(values: Floats, first_guess: float) -> Floats:
     return np.asarray(np.cumsum(np.append(first_guess, values))[:-1] / np.arange(1, len(values) + 1))
 
 
+def share_of_budget(alpha: float, number: int) -> float:
+    """The level of the `number`th of a series of tests. However long the series, the levels sum to under `alpha`."""
+    return alpha / (number * (number + 1))
+
+
 def decide(settled: Standing, latest: Standing, rules: Rules) -> Verdict:
     """Judge a variant. One that is no better than control is ever called "better" with probability at most alpha.
 
     `settled` counts only samples that can no longer change. `latest` adds the younger ones, and can only stop the
     variant. It does so even if the data is flawed, because stopping is the safe side.
     """
-    threshold = -log(rules.alpha)
-    if latest.smaller_arm >= rules.min_samples and latest.log_worse >= threshold and latest.lift < 0:
+    threshold, harm_threshold = -log(rules.alpha), -log(rules.harm_alpha or rules.alpha)
+    if latest.smaller_arm >= rules.min_samples and latest.log_worse >= harm_threshold and latest.lift < 0:
         return Verdict("worse", "the variant does harm")
     is_full = settled.control.scored + settled.variant.scored >= 2 * max(rules.max_samples, rules.min_samples)
     if flaw := _flaw(settled, rules):

@@ -1,0 +1,70 @@
+"""The tables of steering. A test holds them equal to what the migration produces."""
+
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+from sqlalchemy import Double, Index
+from sqlalchemy import text as sql
+from sqlalchemy.dialects.postgresql import JSONB
+from sqlmodel import Field
+
+from nightschool.models.tables import Table, column, serial, text, time
+
+
+class Ranking(Table, table=True):
+    """The scores that `task.order` logged. A sample of rankings also has the next states that were predicted."""
+
+    __tablename__ = "rankings"
+    __table_args__ = (Index("rankings_by_agent", "project", "agent", "at"),)
+    id: int = serial()
+    project: str = text()
+    agent: str = text()
+    task: str = text()
+    scores: dict[str, float] = column(JSONB)
+    at: datetime = time()
+    backend: str = text()
+    stage: str = text()
+    forecast: dict[str, Any] | None = column(JSONB)
+
+
+class SteeringTrial(Table, table=True):
+    """A trial and its rollout. `alpha` is its share of the agent's error budget; `run` last weighed or moved it."""
+
+    __tablename__ = "steering_trials"
+    __table_args__ = (
+        Index("one_open_steering_trial", "project", "agent", unique=True, postgresql_where=sql("ended_at IS NULL")),
+    )
+    project: str = text(key=True)
+    agent: str = text(key=True)
+    number: int = Field(primary_key=True)
+    state: str = text()
+    reason: str = text()
+    backend: str = text()
+    alpha: float = column(Double)
+    salt: UUID
+    holdout: float = column(Double)
+    review: dict[str, Any] = column(JSONB)
+    evidence: dict[str, Any] | None = column(JSONB)
+    watch: dict[str, Any] | None = column(JSONB)
+    started_by: str = text()
+    started_at: datetime = time()
+    approved_by: str | None = text()
+    approved_at: datetime | None = time()
+    ended_at: datetime | None = time()
+    run: UUID | None
+
+
+class Exposure(Table, table=True):
+    """The arm of a task that reached `order`, and how far it has been counted."""
+
+    __tablename__ = "exposures"
+    __table_args__ = (Index("exposures_by_progress", "salt", "progress", "at"),)
+    project: str = text(key=True)
+    salt: UUID = Field(primary_key=True)
+    task: str = text(key=True)
+    steered: bool
+    at: datetime = time()
+    progress: str = text()
+    position: int | None
+    score: float | None = column(Double)

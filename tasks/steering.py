@@ -1,0 +1,86 @@
+"""Prefect tasks that review logged scores, judge and watch steering, and carry out operators' actions."""
+
+from collections.abc import Callable, Iterable
+from datetime import timedelta
+from typing import Any
+from uuid import UUID
+
+from prefect import get_run_logger
+
+from nightschool.exceptions import StoreUnavailable
+from nightschool.formats.steering import KIND
+from nightschool.models import advice, settings, steering, steering_exposures, steering_rankings, world_models
+from nightschool.models.advice import Decision
+from nightschool.models.steering import Trial
+from nightschool.models.store import Store, connect
+from nightschool.tasks import steering_verdicts
+from nightschool.tasks.maintenance import KEPT_VERSIONS
+from nightschool.tasks.retrying import store_task
+from nightschool.tasks.steering_actions import Action
+from nightschool.tasks.steering_review import review
+
+_ACTIVE_DAYS = 7
+
+Name = tuple[str, str]
+
+
+@store_task
+def judge_steering(project: str | None, agent: str | None, run: UUID, harm_only: bool) -> tuple[list[Trial], list[str]]:
+    """Look at every open trial and rollout. Return those that this run has weighed or moved, and the errors."""
+    with connect() as store:
+        rules, steered = settings.load(store).steering, _steered(store, project, agent)
+    failures = _each(
+        steered, lambda store, name: steering_verdicts.judge(store, *name, rules, run, harm_only=harm_only)
+    )
+    with connect() as store:  # Read back, so that a retry loses no news.
+        return [trial for trial in steering.trials(store, project, agent) if trial.run == run], failures
+
+
+@store_task
+def review_agents(project: str | None, agent: str | None, force: bool) -> tuple[dict[Name, dict[str, Any]], list[str]]:
+    """Review the agents in shadow that have logged scores lately or, with `force`, at all. Also return the errors."""
+    within = timedelta(days=steering_rankings.KEPT_DAYS if force else _ACTIVE_DAYS)
+    with connect() as store:
+        rules, steered = settings.load(store).steering, set(_steered(store, project, agent))
+        due = [name for name in steering_rankings.agents(store, project, agent, within) if name not in steered]
+    reviews = {}
+
+    def review_one(store: Store, name: Name) -> None:
+        reviews[name] = review(store, world_models.one_agent(store, *name), rules)
+
+    return reviews, _each(due, review_one)
+
+
+def _steered(store: Store, project: str | None, agent: str | None) -> list[Name]:
+    return [(trial.project, trial.agent) for trial in steering.trials(store, project, agent) if trial.is_open]
+
+
+def _each(agents: Iterable[Name], work: Callable[[Store, Name], None]) -> list[str]:
+    """One agent's error is reported and the rest go on; a store outage retries the task."""
+    failures = []
+    for project, agent in agents:
+        try:
+            with connect() as store:
+                work(store, (project, agent))
+        except StoreUnavailable:
+            raise
+        except Exception as error:
+            get_run_logger().exception("Looking at the steering of %r failed", agent)
+            failures.append(f"agent {agent!r} in project {project!r}: {type(error).__name__}: {error}")
+    return failures
+
+
+@store_task
+def prune_steering_rows(project: str | None) -> None:
+    with connect() as store:
+        steering_rankings.prune(store, project)
+        steering_exposures.prune(store, project)
+        advice.prune(store, KIND, KEPT_VERSIONS)
+
+
+@store_task
+def act_on_steering(action: Action, project: str, agent: str, decision: Decision) -> Trial:
+    """Return the trial as it then stands."""
+    with connect() as store:
+        action(store, project, agent, decision)
+        return steering.trials(store, project, agent)[-1]

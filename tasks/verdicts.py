@@ -1,0 +1,54 @@
+"""Weighing the samples of an A/B test, of a prompt or of steering."""
+
+from collections.abc import Sequence
+from math import exp
+from typing import Any, NamedTuple
+
+from nightschool.learning.sequential import Rules, Samples, Verdict, decide
+from nightschool.models.samples import Sample, cost_of_tasks
+from nightschool.models.store import Store
+
+ARMS = ("control", "variant")
+
+
+class Weighed(NamedTuple):
+    verdict: Verdict
+    evidence: dict[str, Any]
+    counted: list[Sample]
+
+
+def weigh(store: Store, project: str, settled: list[Sample], young: list[Sample], rules: Rules) -> Weighed:
+    """Only settled samples can win a test. The young ones, whose outcomes may still change, can only stop it."""
+    everything = settled + young
+    verdict = decide(_in_arms(settled).standing(), _in_arms(everything).standing(), rules)
+    # A variant that is stopped for harm is shown with the outcomes that stopped it.
+    counted = everything if verdict.outcome == "worse" else settled
+    evidence = _evidence(store, project, counted, rules) | {"young": len(everything) - len(counted)}
+    return Weighed(verdict, evidence | {"verdict": verdict.outcome, "why": verdict.reason}, counted)
+
+
+def _in_arms(samples: Sequence[Sample]) -> Samples:
+    kept = [sample for sample in samples if sample.arm in ARMS]
+    return Samples([sample.arm == "variant" for sample in kept], [sample.score for sample in kept])
+
+
+def _evidence(store: Store, project: str, samples: Sequence[Sample], rules: Rules) -> dict[str, Any]:
+    in_arms = _in_arms(samples)
+    standing = in_arms.standing()
+    evidence: dict[str, Any] = {"alpha": rules.alpha}
+    for name, arm in zip(ARMS, (standing.control, standing.variant), strict=True):
+        usd = cost_of_tasks(store, project, [one.task for one in samples if one.arm == name])
+        evidence[name] = {
+            "tasks": arm.assigned,
+            "outcomes": arm.scored,
+            "mean": arm.mean if arm.scored else None,
+            "usd_per_task": None if usd is None else float(usd / arm.assigned),
+        }
+    if not standing.smaller_arm:
+        return evidence | dict.fromkeys(("lift", "shrunk_lift", "interval", "bayes_factor"))
+    return evidence | {
+        "lift": standing.lift,
+        "shrunk_lift": standing.shrunk_lift(rules.kappa),
+        "interval": list(in_arms.interval(rules.alpha)),
+        "bayes_factor": exp(min(standing.log_better, 700)),
+    }
