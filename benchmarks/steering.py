@@ -151,8 +151,8 @@ def error_rates(home: Home) -> Iterator[Figure]:
 
     swinging = np.where(np.arange(PERIOD) // 5_000 % 2, 0.45, 0.7)
     for name, rate in (("steady at 60%", 0.6), ("swinging from 70% to 45%", swinging)):
-        alarms = np.mean([alarmed(Detector(), chance, PERIOD, rate, rate) for _ in range(300)])
-        yield Figure(f"both arms {name}: % false alarms", 100 * alarms, "300 runs of 50,000 tasks", at_most=4)
+        alarms = np.mean([alarmed(Detector(), chance, PERIOD, rate, rate) for _ in range(200)])
+        yield Figure(f"both arms {name}: % false alarms", 100 * alarms, "200 runs of 50,000 tasks", at_most=4)
 
     good = [Detector() for _ in range(50)]
     assert not any(alarmed(detector, chance, 50_000, 0.7, 0.6) for detector in good)

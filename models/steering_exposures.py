@@ -56,30 +56,28 @@ def mark(
     first_position: int | None = None,
 ) -> None:
     """Note that these tasks have been counted. With a position, they are frozen as samples of the trial."""
+    # An upsert finds each row by its key. An UPDATE, planned with stale statistics, may take quadratic time.
     store.execute(
-        f"""UPDATE nightschool.exposures e SET progress = %(progress)s, score = s.score,
-                position = %(first)s::integer + s.number - 1
-            FROM unnest(%(tasks)s::text[], %(scores)s::float8[]) WITH ORDINALITY AS s (task, score, number)
-            WHERE {_SPLIT} AND e.task = s.task""",
-        _split(trial)
-        | {"progress": progress, "first": first_position}
-        | {"tasks": [one.task for one in samples], "scores": [one.score for one in samples]},
+        """INSERT INTO nightschool.exposures (project, salt, task, steered, at, progress, position, score)
+           SELECT %s, %s, task, arm = 'variant', now(), %s, %s::integer + number - 1, score
+           FROM unnest(%s::text[], %s::text[], %s::float8[]) WITH ORDINALITY AS s (task, arm, score, number)
+           ON CONFLICT (task, salt, project) DO UPDATE
+           SET (progress, position, score) = (excluded.progress, excluded.position, excluded.score)""",
+        (trial.project, trial.salt, progress, first_position, *([one[part] for one in samples] for part in range(3))),
     )
 
 
 def errors_and_latency(store: Store, project: str, tasks: list[str]) -> dict[str, float | None]:
     """The failed tool calls of a task, and the seconds from its start to its last `finish`, as means."""
+    theirs: LiteralString = "project = %(project)s AND task = ANY(%(tasks)s::text[])"
     row = store.execute(
-        """SELECT avg((SELECT count(tool) FROM nightschool.failures f
-                       WHERE (f.task, f.project) = (t.task, %(project)s)))::float8 AS errors_per_task,
-                  avg(extract(epoch FROM
-                      (SELECT max(at) FILTER (WHERE turn IS NOT NULL) FROM nightschool.outcomes o
-                       WHERE (o.project, o.task) = (%(project)s, t.task))
-                      -- The filter keeps the planner from answering `min` by a walk along the index of times.
-                      - (SELECT min(at) FILTER (WHERE true) FROM nightschool.turns u
-                         WHERE (u.project, u.task) = (%(project)s, t.task))
-                  ))::float8 AS seconds_per_task
-           FROM unnest(%(tasks)s::text[]) AS t (task)""",
+        f"""WITH entries (task, started, finished, failed) AS (
+                SELECT task, at, NULL::timestamptz, NULL::text FROM nightschool.turns WHERE {theirs}
+                UNION ALL SELECT task, NULL, at, NULL FROM nightschool.outcomes WHERE {theirs} AND turn IS NOT NULL
+                UNION ALL SELECT task, NULL, NULL, tool FROM nightschool.failures WHERE {theirs}
+            )
+            SELECT avg(errors)::float8 AS errors_per_task, avg(extract(epoch FROM took))::float8 AS seconds_per_task
+            FROM (SELECT count(failed) AS errors, max(finished) - min(started) AS took FROM entries GROUP BY task) t""",
         {"project": project, "tasks": tasks},
     ).fetchall()[0]
     return dict(row._asdict())

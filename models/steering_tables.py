@@ -60,9 +60,9 @@ class Exposure(Table, table=True):
 
     __tablename__ = "exposures"
     __table_args__ = (Index("exposures_by_progress", "salt", "progress", "at"),)
-    project: str = text(key=True)
-    salt: UUID = Field(primary_key=True)
     task: str = text(key=True)
+    salt: UUID = Field(primary_key=True)
+    project: str = text(key=True)
     steered: bool
     at: datetime = time()
     progress: str = text()

@@ -12,7 +12,7 @@ from nightschool.formats.steering import is_steered
 from nightschool.models import settings, steering, steering_exposures, steering_rankings, world_models
 from nightschool.models.advice import Decision
 from nightschool.models.steering_settings import SteeringSettings
-from nightschool.tasks import steering_actions
+from nightschool.tasks import steering_actions, steering_verdicts
 from nightschool.tasks.refit import refit
 from nightschool.tasks.steering_verdicts import judge
 from tests.harness import count, exported, invoke, run_agent
@@ -122,7 +122,8 @@ def test_when_the_world_turns_it_rolls_back_having_read_each_task_once(store, ap
     assert look(store, harm_only=True, window=24).watch["detectors"]["first"]["tasks"] == 1_000
     read, scores = [], steering_exposures.scores_of_tasks
     monkeypatch.setattr(steering_exposures, "scores_of_tasks", lambda *given: read.extend(given[2]) or scores(*given))
-    monkeypatch.setattr(steering_exposures, "MAX_NEW_SAMPLES", 300)
+    for module in (steering_exposures, steering_verdicts):
+        monkeypatch.setattr(module, "MAX_NEW_SAMPLES", 300)
     approved.world = TURNED
     approved.work(2_000)
     assert look(store, harm_only=True, window=24).state == "rolled_back"

@@ -86,7 +86,7 @@ def test_advice_and_predictions(store):
 
 
 @pytest.mark.parametrize("mode", ["shadow", "steer"])
-def test_order_logs_scores_and_never_reorders(store, mode):
+def test_order_logs_scores_and_without_a_trial_never_reorders(store, mode):
     rec = work(300, mode=mode)
     refit_if_due(store)
     assert order(rec) == ["solid", "flaky"]

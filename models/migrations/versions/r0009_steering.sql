@@ -43,7 +43,8 @@ CREATE TABLE nightschool.exposures (
     progress text NOT NULL DEFAULT 'new' CHECK (progress IN ('new', 'seen', 'settled')),
     position integer,
     score double precision,
-    PRIMARY KEY (project, salt, task)
+    -- The task leads, or a planner that takes a new salt for a rare one would walk all its rows along this key.
+    PRIMARY KEY (task, salt, project)
 );
 CREATE INDEX exposures_by_progress ON nightschool.exposures (salt, progress, at);
 
