@@ -183,11 +183,11 @@ def order(home: Home) -> Iterator[Figure]:
         rec.refresh()
 
         def ordering() -> float:
-            calls = [(task,) for task in (rec.task(None) for _ in range(500)) for _ in range(10)]
+            calls = [(task,) for task in (rec.task(None) for _ in range(32)) for _ in range(10)]
             return microseconds_each(lambda task: task.order(tools), calls, rounds=1)
 
-        advising = partial(microseconds_each, rec.advise, [(rec.observe(), tools)] * 500)
-        ours, alone = take_turns(ordering, advising, turns=15)
+        advising = partial(microseconds_each, rec.advise, [(rec.observe(), tools)] * 320, rounds=1)
+        ours, alone = take_turns(ordering, advising, turns=50)
     yield Figure("task.order on 12 tools during a trial, µs", ours, f"advise alone takes {alone:.1f} µs")
 
 
