@@ -27,6 +27,18 @@ def advise(rows: Rows, candidates: list[str]) -> float:
     return microseconds_each(_trained(rows).advise, [(row[0], candidates) for row in rows[:1_000]])
 
 
+def advise_from_table(rows: Rows, candidates: list[str]) -> float:
+    from adk.world import AwmWorldModelBackend
+
+    model = AwmWorldModelBackend("bench")
+    model.load()
+    model._store._conn.execute("PRAGMA synchronous = off")  # Only to fill the table sooner; advice reads.
+    for row in rows:
+        model.record(*row[:4])
+    assert model.advise(rows[0][0], candidates)["n"] == len(rows)
+    return microseconds_each(model.advise, [(row[0], candidates) for row in rows[:: len(rows) // 20]], rounds=3)
+
+
 def refit(rows: Rows, agents: int) -> float:
     model = _trained(rows)
     model.save()

@@ -45,6 +45,14 @@ def record(home: Home) -> Iterator[Figure]:
         detail = f"{ours:.1f} µs a call, with its state and its share of the task"
         yield Figure("task.tool against awdk's bare record, times faster", theirs / ours, detail)
 
+        def one_call(name: str) -> None:
+            with task.tool(name):
+                pass
+
+        with rec.task("long") as task:
+            ours = microseconds_each(one_call, [(row[1],) for row in rows[:2_000]])
+        yield Figure("task.tool alone, times faster", theirs / ours, f"{ours:.1f} µs a call, with its state")
+
 
 def advise(home: Home) -> Iterator[Figure]:
     for tools, target in ((12, 3), (120, None)):

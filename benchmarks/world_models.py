@@ -55,15 +55,15 @@ def _imported_runs(file: str) -> list[list[Row]]:
     return list(runs.values())
 
 
-def _store(agent: str, rows: list[Row]) -> None:
+def store_rows(agent: str, rows: list[Row], project: str = "default") -> None:
     start = events.now()
     batch = events.bundle([events.transition(start + at, agent, row[5], *row[:5]) for at, row in enumerate(rows)])
     with connect() as store:
-        store.execute(f"SELECT nightschool.ingest_events('default', {events.BUNDLE})", batch)
+        store.execute(f"SELECT nightschool.ingest_events(%s, {events.BUNDLE})", (project, *batch))
 
 
 def _predict(agent: str, train: list[Row], test: list[Row]) -> list[list[float] | None]:
-    _store(agent, train)
+    store_rows(agent, train)
     with connect() as store:
         refitting.refit(store, "default", agent, WorldModelSettings())
     with Recorder(agent) as rec:
@@ -82,7 +82,7 @@ def refit(home: Home) -> Iterator[Figure]:
     for agents, count, tools, target in ((50, 20_000, 12, 5), (50, 500, 12, None), (5, 20_000, 120, None)):
         rows = simulated_rows(count, tools)
         for index in range(agents):
-            _store(f"{count}-{tools}-{index}", rows)
+            store_rows(f"{count}-{tools}-{index}", rows)
         theirs = ask_peer("refit", rows=rows, agents=agents)
         ours, peak = peak_megabytes(f"from benchmarks.world_models import time_refits; time_refits({agents})")
         name = f"refit {agents} agents x {count:,}, {tools} tools"

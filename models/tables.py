@@ -52,7 +52,10 @@ class Agent(Table, table=True):
 
 
 class Transition(Table, table=True):
-    """One tool call. `states` is the state before and after, as 16 little-endian doubles."""
+    """One tool call. `states` is the state before and after, as 16 little-endian doubles.
+
+    `extras` maps each extra dimension, if there are any, to its value before and after.
+    """
 
     __tablename__ = "transitions"
     project: str = column(Text(collation="C"), key=True)
@@ -64,6 +67,7 @@ class Transition(Table, table=True):
     action: str = text()
     previous: str | None = text()
     states: bytes
+    extras: dict[str, list[float]] | None = column(JSONB)
 
 
 class Turn(Table, table=True):

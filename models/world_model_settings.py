@@ -2,20 +2,32 @@
 
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
-from nightschool.formats.state import checked_goal
-from nightschool.formats.world_models import Stage
+from nightschool.formats.state import checked_extras, checked_goal
+from nightschool.formats.world_models import BACKEND, Stage, checked_backend
 from nightschool.models.sections import Section
 
 Goal = Annotated[dict[str, float], AfterValidator(checked_goal)]
+Backend = Annotated[str, AfterValidator(checked_backend)]
 
 
 class AgentSettings(Section):
-    goal: Goal = {}
+    """`backend` overrules the agent's own choice. `dimensions` lists the extra ones that `goal` may name."""
+
+    backend: Backend | None = None
+    dimensions: list[str] = []
+    goal: dict[str, float] = {}
+
+    @field_validator("goal")
+    @classmethod
+    def _known_dimensions(cls, goal: dict[str, float], info: ValidationInfo) -> dict[str, float]:
+        return checked_goal(goal, checked_extras(info.data.get("dimensions", ())))
 
 
 class WorldModelSettings(Section):
+    backend: Backend = BACKEND
+    learner_seconds: float = Field(default=120.0, gt=0, le=3_600)
     warm_min: int = Field(default=50, ge=5)
     trained_min: int = Field(default=200, ge=5)
     train_every: int = Field(default=25, ge=1)

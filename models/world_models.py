@@ -1,5 +1,6 @@
 """Queries about agents, their transitions and their world models."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from psycopg.types.json import Jsonb
 from nightschool.exceptions import NightschoolError
 from nightschool.formats.advice import Key
 from nightschool.formats.state import DEFAULT_GOAL
-from nightschool.formats.world_models import KIND
+from nightschool.formats.world_models import FLEET, KIND
 from nightschool.models import advice
 from nightschool.models.advice import Decision
 from nightschool.models.store import Store
@@ -19,7 +20,10 @@ from nightschool.models.world_model_settings import WorldModelSettings
 
 @dataclass(frozen=True)
 class Agent:
-    """An agent with the evidence for its served version and for its newest one, which differ during a hold."""
+    """An agent with the evidence for its served version and for its newest one, which differ during a hold.
+
+    The last four are what it has declared: see the table `declarations`.
+    """
 
     project: str
     name: str
@@ -31,6 +35,10 @@ class Agent:
     evidence: dict[str, Any] | None
     newest_version: int | None
     newest_evidence: dict[str, Any] | None
+    chosen_backend: str | None = None
+    extras: Sequence[str] = ()
+    custom: str | None = None
+    trouble: str | None = None
 
     @property
     def key(self) -> Key:
@@ -40,9 +48,17 @@ class Agent:
         own = settings.agents.get(self.name)
         return DEFAULT_GOAL | settings.goal | (self.imported_goal or {}) | (own.goal if own else {})
 
+    def backend(self, settings: WorldModelSettings) -> str:
+        """The backend asked for: by the operator for this agent, else by the agent, else by the operator for all."""
+        own = settings.agents.get(self.name)
+        return (own and own.backend) or self.chosen_backend or settings.backend
+
 
 class Columns(NamedTuple):
-    """An agent's newest transitions, newest first, with its count of transitions at the same moment."""
+    """An agent's newest transitions, newest first, with its count of transitions at the same moment.
+
+    `values` has each row's extra dimensions, and is empty unless the agent declares some, which are `extras`.
+    """
 
     seen: int
     states: bytes
@@ -50,6 +66,8 @@ class Columns(NamedTuple):
     actions: list[str]
     previous: list[str | None]
     tasks: list[str | None]
+    values: list[dict[str, list[float]] | None]
+    extras: Sequence[str]
 
 
 def key_of(project: str, agent: str) -> Key:
@@ -61,8 +79,10 @@ def agents(store: Store, project: str | None = None, name: str | None = None) ->
     query = """
         SELECT a.project, a.agent AS name, a.seen, a.imported_goal, coalesce(s.held, false) AS held,
                served.version, served.at AS published_at, served.evidence,
-               newest.version AS newest_version, newest.evidence AS newest_evidence
+               newest.version AS newest_version, newest.evidence AS newest_evidence,
+               d.backend AS chosen_backend, coalesce(d.extras, '{}') AS extras, d.custom, d.trouble
         FROM nightschool.agents a
+        LEFT JOIN nightschool.declarations d ON (d.project, d.agent) = (a.project, a.agent)
         LEFT JOIN nightschool.serving s ON (s.project, s.kind, s.name) = (a.project, %(kind)s, a.agent)
         LEFT JOIN nightschool.advice served
             ON (served.project, served.kind, served.name, served.version) = (s.project, s.kind, s.name, s.version)
@@ -96,13 +116,25 @@ def newest_transitions(store: Store, agent: Agent, limit: int) -> Columns:
             """SELECT (SELECT seen FROM nightschool.agents WHERE (project, agent) = (%(project)s, %(agent)s)) AS seen,
                       coalesce(string_agg(states, ''), '') AS states, coalesce(array_agg(ok), '{}') AS ok,
                       coalesce(array_agg(action), '{}') AS actions, coalesce(array_agg(previous), '{}') AS previous,
-                      coalesce(array_agg(task), '{}') AS tasks
+                      coalesce(array_agg(task), '{}') AS tasks,
+                      coalesce(jsonb_agg(extras) FILTER (WHERE %(wide)s), '[]') AS extras
                FROM (SELECT * FROM nightschool.transitions WHERE project = %(project)s AND agent = %(agent)s
                      ORDER BY at DESC, id DESC LIMIT %(limit)s) newest""",
-            {"project": agent.project, "agent": agent.name, "limit": limit},
+            {"project": agent.project, "agent": agent.name, "limit": limit, "wide": bool(agent.extras)},
             binary=True,
         ).fetchall()[0]
-    return Columns(*row)
+    return Columns._make([*row, agent.extras])
+
+
+def newest_fleets(store: Store, project: str | None = None) -> dict[str, dict[str, Any]]:
+    """By project, the evidence for the newest version of its fleet's model."""
+    rows = store.execute(
+        """SELECT DISTINCT ON (project) project, evidence FROM nightschool.advice
+           WHERE kind = %(kind)s AND (%(project)s::text IS NULL OR project = %(project)s)
+           ORDER BY project, version DESC""",
+        {"kind": FLEET, "project": project},
+    )
+    return dict(rows.fetchall())
 
 
 def calls_by_action(store: Store, agent: Agent) -> list[tuple[str, int, float]]:

@@ -9,17 +9,21 @@ import click
 from nightschool.cli import options
 from nightschool.cli.output import echo_json, echo_table
 from nightschool.deployments.store import opened
+from nightschool.formats.advice import Key
 from nightschool.formats.state import DIMENSIONS, STATE_DIM
 from nightschool.formats.text import printable
-from nightschool.formats.world_models import BACKEND, BASELINE
+from nightschool.formats.world_models import BACKEND, BASELINE, FLEET, TABULAR, fleet_key
 from nightschool.home import Home
 from nightschool.models import advice, settings, world_models
 from nightschool.models.advice import Decision
+from nightschool.models.store import Store
+from nightschool.models.world_model_settings import WorldModelSettings
 from nightschool.models.world_models import Agent
 
 agent_argument = click.argument("name", metavar="AGENT", type=options.NAME)
 by_option = click.option("--by", default=getpass.getuser, help="Your name, for the audit trail.")
 reason_option = click.option("--reason", default="given on the command line", help="Why, for the audit trail.")
+fleet_option = click.option("--fleet", is_flag=True, help="Act on the model that the agent's whole fleet shares.")
 
 
 @click.group("wm")
@@ -31,14 +35,17 @@ def wm_command() -> None:
 @options.any_project
 @options.as_json
 def status(project: str | None, as_json: bool) -> None:
-    """List the agents, with the model that each is served."""
+    """List the agents, with the backend and model that serve each, and why if another was asked for."""
     with opened(Home.from_environment()) as store:
-        rows = [_summary(agent) for agent in world_models.agents(store, project)]
+        rows = _summaries(store, world_models.agents(store, project))
     if as_json:
         echo_json(rows)
     elif rows:
         columns = ["project", "agent_id", "backend", "stage", "n", "actions", "model", "version", "held"]
         echo_table(columns, ([_cell(row[column]) for column in columns] for row in rows))
+        for row in rows:
+            if row["fallback"]:
+                click.echo(printable(f"{row['project']}/{row['agent_id']}: {row['fallback']}"))
     else:
         click.echo("No agent has transitions yet. Record some, or use `nightschool import`.")
 
@@ -57,12 +64,17 @@ def inspect(name: str, project: str | None, as_json: bool) -> None:
 @agent_argument
 @options.one_project
 def train(name: str, project: str) -> None:
-    """Refit an agent's model now, even if it is not due."""
+    """Refit an agent's model now, even if it is not due. For a member of a fleet, that is the whole fleet's."""
+    from nightschool.tasks.fleet_refit import refit_fleet
     from nightschool.tasks.refit import refit
 
     with opened(Home.from_environment()) as store:
         agent, rules = world_models.one_agent(store, project, name), settings.load(store).world_model
-        result = refit(store, project, name, rules, force=True)
+        if agent.backend(rules) == FLEET:
+            fleet = refit_fleet(store, project, rules, force=True)
+            result = next((member for member in fleet.members if member.agent == name), None) if fleet else None
+        else:
+            result = refit(store, project, name, rules, force=True)
     if result and result.evidence:
         click.echo(f"{printable(name)}: {result.evidence['stage']}, {result.verdict()}")
         _echo_errors(result.evidence)
@@ -75,11 +87,12 @@ def train(name: str, project: str) -> None:
 @options.one_project
 @by_option
 @reason_option
-def rollback(name: str, project: str, by: str, reason: str) -> None:
+@fleet_option
+def rollback(name: str, project: str, fleet: bool, by: str, reason: str) -> None:
     """Serve the agent's previous model, and hold it until `wm release`."""
     with opened(Home.from_environment()) as store:
-        moved = advice.roll_back(store, world_models.one_agent(store, project, name).key, Decision(by, reason))
-    click.echo(f"{printable(name)}: rolled back {moved}. This holds until `nightschool wm release`.")
+        moved = advice.roll_back(store, key := _key(store, project, name, fleet), Decision(by, reason))
+    click.echo(f"{printable(key.name)}: rolled back {moved}. This holds until `nightschool wm release`.")
 
 
 @wm_command.command()
@@ -87,11 +100,17 @@ def rollback(name: str, project: str, by: str, reason: str) -> None:
 @options.one_project
 @by_option
 @reason_option
-def release(name: str, project: str, by: str, reason: str) -> None:
+@fleet_option
+def release(name: str, project: str, fleet: bool, by: str, reason: str) -> None:
     """End a rollback's hold, and serve the newest model."""
     with opened(Home.from_environment()) as store:
-        moved = advice.release(store, world_models.one_agent(store, project, name).key, Decision(by, reason))
-    click.echo(f"{printable(name)}: released {moved}.")
+        moved = advice.release(store, key := _key(store, project, name, fleet), Decision(by, reason))
+    click.echo(f"{printable(key.name)}: released {moved}.")
+
+
+def _key(store: Store, project: str, name: str, fleet: bool) -> Key:
+    agent = world_models.one_agent(store, project, name)
+    return fleet_key(project) if fleet else agent.key
 
 
 @wm_command.command()
@@ -129,15 +148,18 @@ def describe(home: Home, project: str | None, name: str) -> dict[str, Any]:
         agent = world_models.one_agent(store, project, name)
         model = advice.served(store, agent.key).body
         goal = model["goal"] if model else agent.goal(settings.load(store).world_model)
-        calls = world_models.calls_by_action(store, agent)
+        calls, (summary,) = world_models.calls_by_action(store, agent), _summaries(store, [agent])
+        if summary["backend"] == FLEET:
+            model = advice.served(store, fleet_key(agent.project)).body
     effects = model["effects"] if model else {}
+    dimensions = [*DIMENSIONS, *(model.get("extras", ()) if model else ())]
     actions: dict[str, dict[str, Any]] = {
         action: {"count": count, "success_rate": rate, "effect": None} for action, count, rate in calls
     }
     for action, effect in effects.items():
         known = actions.setdefault(action, {"count": effect["count"], "success_rate": effect["success_rate"]})
-        known["effect"] = dict(zip(DIMENSIONS, effect["mean"], strict=True))
-    return _summary(agent) | {"goal": goal, "evidence": agent.evidence, "by_action": actions}
+        known["effect"] = dict(zip(dimensions, effect["mean"], strict=True))
+    return summary | {"dimensions": dimensions, "goal": goal, "evidence": agent.evidence, "by_action": actions}
 
 
 def echo_details(details: dict[str, Any]) -> None:
@@ -146,6 +168,7 @@ def echo_details(details: dict[str, Any]) -> None:
         f"{printable(details['agent_id'])} in project {printable(details['project'])}: {details['stage']}, "
         f"{details['n']:,} transitions, {served}{', held by a rollback' if details['held'] else ''}"
     )
+    click.echo(f"Backend: {printable(details['backend'])}")
     click.echo(f"Goal: {', '.join(f'{name} {weight:+g}' for name, weight in details['goal'].items())}")
     if details["evidence"]:
         _echo_errors(details["evidence"])
@@ -154,10 +177,10 @@ def echo_details(details: dict[str, Any]) -> None:
     click.echo("\nCalls by action, and the mean change that recent ones made to the state:")
     rows = []
     for action, known in details["by_action"].items():
-        changes = [f"{known['effect'][name]:+.3f}" if known["effect"] else "-" for name in DIMENSIONS]
+        changes = [f"{known['effect'][name]:+.3f}" if known["effect"] else "-" for name in details["dimensions"]]
         rate = "-" if known["success_rate"] is None else f"{known['success_rate']:.0%}"
         rows.append([action, known["count"], rate, *changes])
-    echo_table(["action", "count", "success rate", *DIMENSIONS], rows)
+    echo_table(["action", "count", "success rate", *details["dimensions"]], rows)
 
 
 def _echo_errors(evidence: dict[str, Any]) -> None:
@@ -165,21 +188,49 @@ def _echo_errors(evidence: dict[str, Any]) -> None:
         names = {name: "do-nothing baseline" if name == BASELINE else name for name in sorted(errors, key=errors.get)}
         listed = ", ".join(f"{label} {errors[name]:.4f}" for name, label in names.items())
         click.echo(f"Held-out error on {evidence['held_out']:,} transitions: {listed}")
+    if evidence["fallback"]:
+        click.echo(f"Fell back from {printable(evidence['fallback'])}")
     if evidence["left_out"]:
         click.echo(f"Left out, for states far outside 0..1 or the rarest of too many actions: {evidence['left_out']:,}")
 
 
-def _summary(agent: Agent) -> dict[str, Any]:
+def _summaries(store: Store, agents: list[Agent]) -> list[dict[str, Any]]:
+    rules = settings.load(store).world_model
+    projects = {agent.project for agent in agents if agent.backend(rules) == FLEET}
+    fleets = {project: advice.served(store, fleet_key(project)).body for project in projects}
+    return [_summary(agent, rules, fleets.get(agent.project)) for agent in agents]
+
+
+def _serving(agent: Agent, wanted: str) -> tuple[str, str | None]:
+    """The backend that serves, and the reason if it is not the one asked for."""
+    if agent.custom:
+        return agent.custom, agent.trouble
+    if agent.evidence:
+        backend, reason = agent.evidence["backend"], agent.evidence["fallback"]
+    else:
+        backend, reason = wanted if wanted in (TABULAR, FLEET) else BACKEND, None
+    if backend != wanted and not (reason or "").startswith(f"{wanted}: "):
+        reason = f"{wanted}: {'a rollback holds' if agent.held else 'it has not been fitted yet'}"
+    reason = agent.trouble or reason
+    return backend, reason and f"fell back from {reason}"
+
+
+def _summary(agent: Agent, rules: WorldModelSettings, fleet: dict[str, Any] | None) -> dict[str, Any]:
     served = agent.evidence or {"stage": "cold", "n": 0, "actions": 0, "model": None}
+    backend, fallback = _serving(agent, agent.backend(rules))
+    if backend == FLEET and not agent.evidence and agent.chosen_backend == FLEET and fleet and fleet["effects"]:
+        served = {"stage": "warm", "n": 0, "actions": len(fleet["effects"]), "model": "shared"}
     return {
         "agent_id": agent.name,
         "project": agent.project,
-        "backend": BACKEND,
+        "backend": backend,
+        "requested_backend": agent.backend(rules),
+        "fallback": fallback,
         "stage": served["stage"],
         "n": max(agent.seen, served["n"]),
         "last_trained_n": served["n"],
         "actions": served["actions"],
-        "state_dim": STATE_DIM,
+        "state_dim": STATE_DIM + len(agent.extras),
         "model": served["model"],
         "version": agent.version,
         "held": agent.held,

@@ -2,14 +2,15 @@
 
 An event is its kind, a space and a JSON object; the store hands it to the SQL function `ingest_<kind>`. Transitions are
 most of the traffic, so they have a denser form: a zero byte, both states as 16 doubles, and six fields (time,
-ok, agent, task, action, previous), each ended by the unit separator, which no stored name holds.
+ok, agent, task, action, previous), each ended by the unit separator, which no stored name holds. One with
+extra dimensions is an ordinary event, of the kind `wide_transition`.
 """
 
 import json
 import struct
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import filterfalse
 from math import isfinite
@@ -25,6 +26,7 @@ STATES = struct.Struct(f"<{2 * STATE_DIM}d")
 BUNDLE: LiteralString = "%s, ARRAY[%s, %s, %s, %s, %s, %s], %b"
 BAD_VALUE = (ValueError, TypeError, OverflowError)
 
+_WIDE = b"wide_transition "
 _pack_before = struct.Struct(f"<x{STATE_DIM}d").pack
 _pack_after = struct.Struct(f"<{STATE_DIM}d").pack
 _states_part = itemgetter(slice(1, 1 + STATES.size))
@@ -54,13 +56,27 @@ def transition(
         states = b""
     if not (states and isfinite(sum(after, sum(before, 0.0)))):
         raise ValueError(f"a state must be {STATE_DIM} finite numbers")
-    return states + b"%d" % at + _labels(1 if ok else 0, agent, task, action, previous)
+    return b"%b%d%b%b" % (states, at, _owner(not ok, agent, task), _names(action, previous))
 
 
-@lru_cache(maxsize=8192)
-def _labels(ok: int, agent: str, task: str | None, action: str, previous: str | None) -> bytes:
-    before = "" if previous is None else checked_action(previous)
-    return f"\x1f{ok}\x1f{agent}\x1f{task or ''}\x1f{checked_action(action)}\x1f{before}\x1f".encode()
+@lru_cache(maxsize=1024)
+def _owner(failed: bool, agent: str, task: str | None) -> bytes:
+    return f"\x1f{0 if failed else 1}\x1f{agent}\x1f{task or ''}\x1f".encode()
+
+
+@lru_cache(maxsize=16384)
+def _names(action: str, previous: str | None) -> bytes:
+    return f"{checked_action(action)}\x1f{'' if previous is None else checked_action(previous)}\x1f".encode()
+
+
+def widened(dense: bytes, extras: Mapping[str, Sequence[float]]) -> bytes:
+    """Add to a transition the values, before and after, of extra dimensions. Raise one of BAD_VALUE for a bad one."""
+    at, ok, agent, task, action, previous, _ = _labels_part(dense).decode().split("\x1f")
+    if not all(isfinite(before) and isfinite(after) for before, after in extras.values()):
+        raise ValueError("a state's extra dimensions must be finite numbers")
+    values = {name: list(map(float, pair)) for name, pair in extras.items()}
+    labels = {"agent": agent, "task": task or None, "action": action, "previous": previous or None}
+    return event("wide_transition", at=int(at), ok=ok == "1", **labels, states=_states_part(dense).hex(), extras=values)
 
 
 def event(kind: str, /, **fields: object) -> bytes:
@@ -69,10 +85,12 @@ def event(kind: str, /, **fields: object) -> bytes:
 
 
 def is_transition(encoded: bytes) -> bool:
-    return encoded[0] == 0
+    return encoded[0] == 0 or encoded.startswith(_WIDE)
 
 
 def worked(transition: bytes) -> bool:
+    if transition[0]:
+        return bool(json.loads(transition.removeprefix(_WIDE))["ok"])
     return bytes(_labels_part(transition)).split(b"\x1f", 2)[1] == b"1"
 
 

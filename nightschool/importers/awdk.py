@@ -5,6 +5,7 @@ import re
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -17,7 +18,8 @@ from nightschool.formats import events
 from nightschool.formats.state import DEFAULT_GOAL, DIMENSIONS, STATE_DIM
 from nightschool.formats.world_models import BACKEND, Effect, Stage
 from nightschool.importers.shapes import Action, Name, Shape, Vector
-from nightschool.learning.world_models import Choice, as_diagonal, assess, beats_baseline
+from nightschool.learning.dynamics import Experience
+from nightschool.learning.world_models import Choice, Split, as_diagonal, assess, beats_baseline
 from nightschool.models import advice, settings, world_models
 from nightschool.models.events import export as export_events
 from nightschool.models.store import Store
@@ -47,12 +49,14 @@ class Transition(Shape):
     task: Name = None
     previous: Action | None = None
     at: Annotated[AwareDatetime | None, WrapValidator(_time_if_any)] = None
+    extras: dict[str, tuple[float, float]] | None = None
 
     def encode(self, agent: str, now: int) -> bytes:
         at = round(self.at.timestamp() * 1e6) if self.at else now
-        return events.transition(
+        dense = events.transition(
             at, agent, self.task, self.state_before, self.action, self.state_after, self.ok, self.previous
         )
+        return events.widened(dense, self.extras) if self.extras else dense
 
 
 class ActionStats(Shape):
@@ -103,9 +107,10 @@ def adopt(store: Store, project: str, name: str, checkpoint: Checkpoint) -> str:
         if checkpoint.stage == "cold" or not checkpoint.bias:
             return "the checkpoint holds no model yet"
         agent, rules = world_models.one_agent(store, project, name), settings.load(store).world_model
-        experience = as_experience(world_models.newest_transitions(store, agent, rules.max_buffer))
+        experience = _in_eight_dimensions(store, agent, rules.max_buffer)
         effects = checkpoint.effects()
-        evidence = assess("imported", effects, experience)
+        evidence = assess("imported", effects, Split.of(experience))
+        evidence["trained_on"] = 0
         if evidence["errors"] and not beats_baseline("imported", evidence):
             return "the checkpoint's model is not served: it loses to doing nothing on the agent's transitions"
         publish(store, agent, rules, Choice("imported", effects, evidence), checkpoint.stage, checkpoint.n, "imported")
@@ -115,11 +120,10 @@ def adopt(store: Store, project: str, name: str, checkpoint: Checkpoint) -> str:
 def export(store: Store, agent: Agent, folder: Path) -> list[Path]:
     """Write the agent's newest transitions and its model, refitted as a diagonal one if it is richer than that."""
     rules = settings.load(store).world_model
-    columns = world_models.newest_transitions(store, agent, rules.max_buffer)
     model = advice.served(store, agent.key).body or {"model": "none", "stage": "cold", "n": 0, "effects": {}}
     effects: dict[str, Effect] = model["effects"]
-    if model["model"] == "contextual":
-        effects = as_diagonal(as_experience(columns), rules.half_life)
+    if model["model"] not in ("none", "mean", "diagonal", "imported") or model.get("extras"):
+        effects = as_diagonal(_in_eight_dimensions(store, agent, rules.max_buffer), rules.half_life)
     lines = list(map(_line, deque(export_events(store, "transitions", agent.project, agent.name), rules.max_buffer)))
     checkpoint = {
         "version": 1,
@@ -130,7 +134,7 @@ def export(store: Store, agent: Agent, folder: Path) -> list[Path]:
         "last_trained_n": model["n"],
         "state_dim": STATE_DIM,
         "state_dims": DIMENSIONS,
-        "goal": agent.goal(rules),
+        "goal": {name: weight for name, weight in agent.goal(rules).items() if name in DIMENSIONS},
         "action_stats": _action_stats(lines, effects if model["model"] == "imported" else {}),
         "bias": {action: effect["bias"] for action, effect in effects.items()},
         "gain": {action: np.diagonal(effect["slopes"]).tolist() for action, effect in effects.items()},
@@ -141,6 +145,10 @@ def export(store: Store, agent: Agent, folder: Path) -> list[Path]:
     paths[0].write_text(json.dumps(checkpoint, indent=2) + "\n")
     paths[1].write_text("".join(f"{json.dumps(line)}\n" for line in lines))
     return paths
+
+
+def _in_eight_dimensions(store: Store, agent: Agent, limit: int) -> Experience:
+    return as_experience(world_models.newest_transitions(store, replace(agent, extras=()), limit))
 
 
 def _line(row: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Three ways to model what an action does to the state: its mean effect, a diagonal model and a contextual one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -14,11 +14,12 @@ from nightschool.learning.mixed_model import Codes, Design, Flags, Floats
 MIN_CALLS = 3
 
 # The features of a call: a constant, the state, "is the task's first call" and "repeats the previous call".
-STATE = slice(1, 1 + STATE_DIM)
-FIRST = 1 + STATE_DIM
-REPEAT = 2 + STATE_DIM
-_WIDTH = 3 + STATE_DIM
+STATE = slice(1, -2)
+FIRST = -2
+REPEAT = -1
 
+_BLOCK = 8_192
+_UNKNOWN = (np.nan, np.nan)
 _PERIOD = 50  # calls of one action, within which its success rate is taken as steady
 
 
@@ -33,6 +34,9 @@ class Experience:
     actions: Codes
     previous: Codes
     task_starts: Codes  # for each row, the row at which its task began
+    members: Codes  # in a fleet, the agent whose row it is
+    extras: Sequence[str]  # the dimensions after the first eight
+    known: Flags  # row, extra dimension: whether it was recorded. If not, it is 0 and no model is judged on it.
 
     @classmethod
     def of(
@@ -41,36 +45,56 @@ class Experience:
         ok: Flags,
         actions: Sequence[str],
         previous: Sequence[str | None],
-        tasks: Sequence[str | None],
+        tasks: Sequence[Hashable | None],
+        extras: Sequence[str] = (),
+        values: Sequence[Mapping[str, Sequence[float]] | None] = (),
     ) -> Self:
-        """Build from columns. A row of `states` is the state before and the state after."""
+        """Build from columns. A row of `states` is the state before and after; one of `values`, each extra's pair."""
         names = sorted(set(actions))
         code: dict[str | None, int] = {name: index for index, name in enumerate(names)}
         action_codes = np.array([code[name] for name in actions], np.intp)
         # A tool that this agent was never seen to call tells nothing, like no previous call at all.
         previous_codes = np.array([code.get(name, -1) for name in previous], np.intp)
-        began: dict[str, int] = {}
+        began: dict[Hashable, int] = {}
         starts = [row if task is None else began.setdefault(task, row) for row, task in enumerate(tasks)]
         before, after = states[:, :STATE_DIM], states[:, STATE_DIM:]
+        known = np.zeros((len(ok), len(extras)), bool)
+        if extras:
+            pairs = np.array([(row or {}).get(name, _UNKNOWN) for row in values for name in extras], float)
+            pairs = pairs.reshape(len(ok), len(extras), 2)
+            known, pairs = ~np.isnan(pairs[:, :, 0]), np.nan_to_num(pairs)
+            before, after = np.hstack([before, pairs[:, :, 0]]), np.hstack([after, pairs[:, :, 1]])
         features = np.column_stack([np.ones(len(ok)), before, before[:, DEPTH] == 0, action_codes == previous_codes])
-        return cls(names, features, after - before, ok, action_codes, previous_codes, np.array(starts, np.intp))
+        codes = action_codes, previous_codes, np.array(starts, np.intp), np.zeros(len(ok), np.intp)
+        return cls(names, features, after - before, ok, *codes, extras, known)
 
     def __len__(self) -> int:
         return len(self.actions)
 
     def rows(self, which: Codes) -> Self:
-        columns = ("features", "changes", "ok", "actions", "previous", "task_starts")
+        columns = ("features", "changes", "ok", "actions", "previous", "task_starts", "members", "known")
         return replace(self, **{column: getattr(self, column).take(which, axis=0) for column in columns})
 
     def counts(self) -> Codes:
         return np.bincount(self.actions, minlength=len(self.names))
 
     def ages(self) -> Codes:
-        """For each row, the number of later calls of the same action. A rare tool thus keeps its history."""
-        order = np.argsort(self.actions, kind="stable")
+        """For each row, its agent's later calls of the same action, counted. A rare tool thus keeps its history."""
+        series = self.members * len(self.names) + self.actions
+        order = np.argsort(series, kind="stable")
         ages = np.empty(len(self), np.intp)
-        ages[order] = np.cumsum(self.counts())[self.actions[order]] - 1 - np.arange(len(self))
+        ages[order] = np.cumsum(np.bincount(series))[series[order]] - 1 - np.arange(len(self))
         return ages
+
+    def misses(self, predicted: Floats | float) -> Floats:
+        """What is left of each change after a prediction of it."""
+        misses = self.changes - predicted
+        misses[:, STATE_DIM:] *= self.known
+        return misses
+
+    def error(self, predicted: Floats | float) -> float:
+        """The mean squared error of the predicted next state."""
+        return float(np.sum(self.misses(predicted) ** 2) / (len(self) * STATE_DIM + self.known.sum()))
 
 
 @dataclass(frozen=True)
@@ -81,19 +105,29 @@ class Dynamics:
     offsets: Floats  # action, previous action (the last stands for none), dimension
 
     @classmethod
-    def blank(cls, actions: int) -> Self:
-        return cls(np.zeros((actions, STATE_DIM, _WIDTH)), np.zeros((actions, actions + 1, STATE_DIM)))
+    def blank(cls, data: Experience) -> Self:
+        actions, dimensions = len(data.names), data.changes.shape[1]
+        return cls(
+            np.zeros((actions, dimensions, data.features.shape[1])), np.zeros((actions, actions + 1, dimensions))
+        )
+
+    def predict(self, data: Experience) -> Floats:
+        """The change that each call is expected to make."""
+        predicted: Floats = self.offsets[data.actions, data.previous]
+        for start in range(0, len(data), _BLOCK):  # In blocks, since each row takes a copy of its action's matrix.
+            rows = slice(start, start + _BLOCK)
+            predicted[rows] += np.einsum("ndf,nf->nd", self.coefficients[data.actions[rows]], data.features[rows])
+        return predicted
 
     def error(self, data: Experience) -> float:
-        """The mean squared error of the predicted next state."""
-        predicted = np.einsum("ndf,nf->nd", self.coefficients[data.actions], data.features)
-        return float(np.mean((predicted + self.offsets[data.actions, data.previous] - data.changes) ** 2))
+        return data.error(self.predict(data))
 
 
 class Sample:
     """The rows of the actions seen often enough, weighted by recency and arranged for fitting."""
 
     def __init__(self, data: Experience, half_life: float) -> None:
+        self._whole, self._half_life = data, half_life
         pairs = data.actions * (len(data.names) + 1) + data.previous + 1
         order = np.argsort(pairs)
         order = order[data.counts()[data.actions[order]] >= MIN_CALLS]
@@ -102,6 +136,10 @@ class Sample:
         self.data = data.rows(order)
         self.actions, self.groups = np.unique(self.data.actions, return_inverse=True)
         _, self.cell_rows, self.cells = np.unique(pairs[order], return_index=True, return_inverse=True)
+
+    def having(self, extra: int) -> "Sample":
+        """The sample of the rows that recorded one of the extra dimensions."""
+        return Sample(self._whole.rows(np.flatnonzero(self._whole.known[:, extra])), self._half_life)
 
     def means(self, values: Floats, by: Codes) -> Floats:
         """The weighted mean of `values` for each code."""
@@ -128,9 +166,23 @@ class Sample:
         return fitted
 
 
+def fit_known(fit: Callable[[Sample], Dynamics], sample: Sample) -> Dynamics:
+    """Fit each extra dimension on only those rows that recorded it."""
+    model, known = fit(sample), sample.data.known
+    dimensions_by_rows: dict[bytes, list[int]] = {}
+    for extra in np.flatnonzero(~known.all(axis=0)).tolist():
+        dimensions_by_rows.setdefault(known[:, extra].tobytes(), []).append(STATE_DIM + extra)
+    for dimensions in dimensions_by_rows.values():
+        part = sample.having(dimensions[0] - STATE_DIM)
+        fitted = fit(part) if len(part.data) else Dynamics.blank(sample.data)
+        model.coefficients[:, dimensions] = fitted.coefficients[:, dimensions]
+        model.offsets[:, :, dimensions] = fitted.offsets[:, :, dimensions]
+    return model
+
+
 def fit_mean(sample: Sample) -> Dynamics:
     """Each action's recency-weighted mean change."""
-    model, data = Dynamics.blank(len(sample.data.names)), sample.data
+    model, data = Dynamics.blank(sample.data), sample.data
     for dimension, change in enumerate(data.changes.T):
         model.coefficients[sample.actions, dimension, 0] = sample.means(change, sample.groups)
     return model
@@ -138,8 +190,8 @@ def fit_mean(sample: Sample) -> Dynamics:
 
 def fit_diagonal(sample: Sample) -> Dynamics:
     """`change_i = b[a]_i + w[a]_i * x_i`, with `b` and `w` shrunk toward the agent's pooled values."""
-    model = Dynamics.blank(len(sample.data.names))
-    for dimension in range(STATE_DIM):
+    model = Dynamics.blank(sample.data)
+    for dimension in range(sample.data.changes.shape[1]):
         columns = [0, STATE.start + dimension]
         fit = partial(mixed_model.fit, targets=sample.data.changes[:, [dimension]])
         fitted = sample.solve(columns, fit, offsets=False)
@@ -149,9 +201,9 @@ def fit_diagonal(sample: Sample) -> Dynamics:
 
 def fit_contextual(sample: Sample) -> Dynamics:
     """Every change from the whole state and the previous call, shrunk toward the agent's pooled effect."""
-    model, data = Dynamics.blank(len(sample.data.names)), sample.data
+    model, data = Dynamics.blank(sample.data), sample.data
     fit = partial(_fit_success_first, changes=data.changes, drift=sample.drift())
-    fitted = sample.solve(list(range(_WIDTH)), fit, offsets=True)
+    fitted = sample.solve(list(range(data.features.shape[1])), fit, offsets=True)
     model.coefficients[sample.actions] = fitted.coefficients.transpose(1, 0, 2)
     model.offsets[data.actions[sample.cell_rows], data.previous[sample.cell_rows]] = fitted.offsets.T
     return model
@@ -172,7 +224,7 @@ def _fit_success_first(design: Design, changes: Floats, drift: Floats) -> mixed_
     both = np.hstack([luck, design.features])
     weighted = both.T * design.weights
     others = np.delete(changes, SUCCESS, axis=1)
-    reach = np.linalg.solve(weighted @ both + 0.1 * np.eye(2 * _WIDTH), weighted @ others)[:_WIDTH]
+    reach = np.linalg.solve(weighted @ both + 0.1 * np.eye(len(weighted)), weighted @ others)[: luck.shape[1]]
     rest = mixed_model.fit(design, others - luck @ reach)
     return mixed_model.Fit(
         np.insert(rest.coefficients, SUCCESS, success.coefficients[0], axis=0),

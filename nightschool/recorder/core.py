@@ -7,15 +7,14 @@ from datetime import datetime
 from time import monotonic, time_ns
 from typing import TYPE_CHECKING, Any, Self, overload
 
-from nightschool.formats import state, world_models
-from nightschool.formats.advice import Key
+from nightschool.formats import state
 from nightschool.formats.errors import CommonFailure, CrossAgentFailure
-from nightschool.formats.events import transition
 from nightschool.formats.text import identifier
 from nightschool.home import Home
+from nightschool.recorder.backends import Backend
 from nightschool.recorder.containment import contained, swallow, warn_once
 from nightschool.recorder.decorator import Function, recorded
-from nightschool.recorder.environment import Mode, process_goal, resolve_mode
+from nightschool.recorder.environment import Mode, resolve_mode
 from nightschool.recorder.errors import Errors
 from nightschool.recorder.journal import Journal
 from nightschool.recorder.link import EXIT_SECONDS, Link, Request, link_to
@@ -24,7 +23,7 @@ from nightschool.recorder.prompts import Prompts
 from nightschool.recorder.routing import Router
 from nightschool.recorder.steering import Steering
 from nightschool.recorder.task import Paused, Task, current_task
-from nightschool.recorder.world_models import Ranking, Scorer
+from nightschool.recorder.world_models import Ranking
 
 if TYPE_CHECKING:
     from nightschool.memory.index import Hit
@@ -46,28 +45,36 @@ class Recorder:
         project: str = "default",
         mode: Mode | str = "learn",
         goal: Mapping[str, float] | None = None,
+        backend: str | None = None,
+        dimensions: Iterable[str] = (),
+        redact: bool | None = None,
         scrub: Callable[[str], str] | None = None,
         spool_limit: int | None = None,
     ) -> None:
         """`goal` changes weights for this recorder alone; a misspelt dimension raises ValueError.
 
+        `backend` is builtin, tabular, fleet or a learner's name. `dimensions` names values to add to the state.
+        `redact` stores tools' names under this installation's key, and is on for tabular unless it is False.
+
         `scrub` is applied to free text before the built-in masking. `spool_limit` is in bytes, 1 GiB by default.
         """
         self.name, self.project, self.mode = identifier(name), identifier(project), resolve_mode(mode)
-        self._goal = state.checked_goal(goal or {}) | process_goal()
         self._link = self._open_link()
+        self._backend = Backend(self, backend, dimensions, redact, goal or {})
+        self._encode = self._backend.encoder()
         self._writer = self._link.writer(self.project)
         if spool_limit is not None:
             self._writer.spool_limit = spool_limit
         self._errors = Errors(self)
-        self._journal = Journal(self._writer, scrub, self._errors.memory)
+        self._journal = Journal(self._writer, scrub, self._errors.memory, self._backend.redactor)
         self._paused = Paused()
         self._methods = Methods(self)
         self._prompts = Prompts(self)
         self._router = Router(self)
         self._steering = Steering(self)
-        self._scorers: dict[str, tuple[Key, object, Scorer]] = {}
         with contained():
+            if self._backend.is_chosen:
+                self._backend.declare(self.name)
             if self.mode != "off" and self._link.has_leftovers():
                 self._link.start()
 
@@ -124,9 +131,10 @@ class Recorder:
 
     def observe(self, context: Mapping[str, Any] | None = None) -> list[float]:
         """Build a state from raw values such as `{"latency": 1.5, "tokens": 900}`, scaled and clamped to 0..1."""
-        if isinstance(context, Mapping) and not any(name in context for name in state.DIMENSIONS) and context:
-            warn_once(f"`observe` knows none of these keys; it reads {', '.join(state.DIMENSIONS)}")
-        return state.observe(context if isinstance(context, Mapping) else {})
+        names = state.DIMENSIONS + self._backend.extras
+        if isinstance(context, Mapping) and not any(name in context for name in names) and context:
+            warn_once(f"`observe` knows none of these keys; it reads {', '.join(names)}")
+        return state.observe(context if isinstance(context, Mapping) else {}, self._backend.extras)
 
     def record(
         self, before: Sequence[float], action: str, after: Sequence[float], ok: bool = True, previous: str | None = None
@@ -134,7 +142,8 @@ class Recorder:
         """Record one transition outside any task. One that is not valid is refused and counted."""
         if self.mode != "off":
             try:
-                self._writer.append(transition(time_ns() // 1000, self.name, None, before, action, after, ok, previous))
+                at = time_ns() // 1000
+                self._writer.append(self._encode(at, self.name, None, before, action, after, ok, previous))
             except Exception as error:
                 self._journal.refuse(error)
 
@@ -144,15 +153,15 @@ class Recorder:
 
     def _predict(self, agent: str, state: Sequence[float], action: str, previous: str | None) -> list[float] | None:
         with contained(), suppress(TypeError):
-            return self._scorer(agent).predict(state, action, previous)
+            return self._backend.scorer(agent).predict(state, action, previous)
         return None
 
     def _stored_name(self, agent: str, action: str) -> str:
         """The name under which the store knows this agent's action."""
-        return action
+        return self._backend.stored_name(action)
 
     def advise(self, state: Sequence[float], candidates: Iterable[str], previous: str | None = None) -> Ranking | None:
-        """Rank the candidates that the model knows. None with fewer than two, or unless the mode is shadow or steer."""
+        """Rank the candidates. None if the model knows too few of them, or unless the mode is shadow or steer."""
         return self._advise(self.name, state, candidates, previous)
 
     def _advise(
@@ -160,20 +169,12 @@ class Recorder:
     ) -> Ranking | None:
         try:
             if self.mode == "shadow" or self.mode == "steer":
-                return self._scorer(agent).advise(state, candidates, previous)
+                return self._backend.scorer(agent).advise(state, candidates, previous)
         except TypeError:  # The arguments are not a state and a list of names.
             pass
         except Exception as error:
             swallow(error)
         return None
-
-    def _scorer(self, agent: str) -> Scorer:
-        held = self._scorers.get(agent)
-        key = held[0] if held else Key(self.project, world_models.KIND, agent)
-        model = None if self.mode == "off" else self._link.advice(key).body
-        if held is None or held[1] is not model:
-            held = self._scorers[agent] = key, model, Scorer(model, self._goal)
-        return held[2]
 
     def common_failures(self, limit: int | None = None) -> list[CommonFailure]:
         """The project's open error patterns that have occurred more than once, the most frequent first."""
@@ -213,19 +214,11 @@ class Recorder:
 
     def stats(self) -> dict[str, Any]:
         """The model being served, and this process's backlog (in bytes) and dropped events for the project."""
-        scorer = Scorer(None, self._goal)
-        with contained():
-            scorer = self._scorer(self.name)
         return {
             "agent_id": self.name,
             "project": self.project,
             "mode": self.mode,
-            "backend": scorer.model["backend"],
-            "stage": scorer.model["stage"],
-            "n": scorer.model["n"],
-            "actions": len(scorer.model["effects"]),
-            "state_dim": state.STATE_DIM,
-            "goal": scorer.goal.copy(),
+            **self._backend.stats(),
             "backlog": self._writer.backlog(),
             "dropped": dict(self._writer.dropped),
         }
@@ -257,7 +250,7 @@ class Recorder:
 
     def _read(self, timeout: float) -> Request:
         if self.mode != "off":
-            self._link.shelf.follow(Key(self.project, world_models.KIND, self.name))
+            self._backend.follow()
             self._errors.follow()
             self._router.follow()
             self._steering.follow()
@@ -290,15 +283,3 @@ class Recorder:
 
     def load(self) -> bool:
         return self.refresh()
-
-
-_by_name: dict[tuple[str, Mode, Home], Recorder] = {}
-
-
-def get_world_model(name: str) -> Recorder | None:
-    """The shared recorder for `name`, or None unless the environment sets a mode other than off."""
-    mode = resolve_mode("off")
-    if mode == "off":
-        return None
-    key = name, mode, Home.from_environment()
-    return _by_name.get(key) or _by_name.setdefault(key, Recorder(name))

@@ -1,8 +1,8 @@
 """Checking, masking and encoding what an agent reports, on its way to the spool. Nothing here raises."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from datetime import datetime
 from typing import Any
 
@@ -12,16 +12,21 @@ from nightschool.formats.text import free_text, identifier
 from nightschool.formats.tracebacks import WithCause
 from nightschool.recorder.containment import swallow
 from nightschool.recorder.error_memory import ErrorMemory, shown
+from nightschool.recorder.redaction import Redactor
 from nightschool.recorder.writer import Writer
 
 _YEAR_3000 = 32_503_680_000
 
 
 class Journal:
-    def __init__(self, writer: Writer, scrub: Callable[[str], str] | None, errors: ErrorMemory) -> None:
+    def __init__(
+        self, writer: Writer, scrub: Callable[[str], str] | None, errors: ErrorMemory, redactor: Redactor | None = None
+    ) -> None:
         self._writer = writer
         self._scrub = scrub
         self._errors = errors
+        self._redactor = redactor
+        self._refusing = _Refusing(self.refuse)
 
     def write(self, kind: str, /, **fields: object) -> None:
         with self.refusing():
@@ -57,6 +62,9 @@ class Journal:
                 error_type, message = identifier(type(error).__name__), self.text(WithCause(error))
             else:
                 error_type, message = None, self.text(error)
+            if self._redactor:
+                tool = tool and self._redactor.stored(tool)
+                message = message and self._redactor.hide(message)
             signed = signature(error_type, message)
             self.write(
                 "failure",
@@ -82,18 +90,17 @@ class Journal:
 
     def number(self, value: Any) -> float | None:
         """A finite number or None. A bad score is counted as a drop, and does not cost the event that carries it."""
+        if value is None:
+            return None
         with self.refusing():
-            if value is not None and not math.isfinite(value):
+            if not math.isfinite(value):
                 raise ValueError("a score or a count must be a finite number")
-            return None if value is None else float(value)
+            return float(value)
         return None
 
-    @contextmanager
-    def refusing(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            self.refuse(error)
+    def refusing(self) -> AbstractContextManager[None, bool]:
+        """A block whose errors are counted as drops, and not raised."""
+        return self._refusing
 
     def refuse(self, error: Exception) -> None:
         if isinstance(error, events.BAD_VALUE):
@@ -101,6 +108,22 @@ class Journal:
         else:
             self._writer.drop("internal_error", type(error).__name__)
             swallow(error)
+
+
+class _Refusing:
+    """A class, because a generator's context manager would cost more than the write that it guards."""
+
+    def __init__(self, refuse: Callable[[Exception], None]) -> None:
+        self._refuse = refuse
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, Exception):
+            self._refuse(error)
+            return True
+        return False
 
 
 def _microseconds(at: datetime | float) -> int:

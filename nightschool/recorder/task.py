@@ -3,8 +3,9 @@
 import os
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from nightschool.formats import events
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from nightschool.recorder.core import Recorder
 
 current_task: ContextVar["Task | None"] = ContextVar("nightschool_task", default=None)
+_checked_name = lru_cache(maxsize=4096)(checked_action)
 
 
 class Task(Block):
@@ -40,7 +42,7 @@ class Task(Block):
         self._recorder: Recorder = recorder
         self.task_type: str | None = task_type
         self._journal, self.approach, self._resume = recorder._journal, approach, resume
-        self._trajectory = recorder._paused.take(id, resume)
+        self._trajectory = recorder._paused.take(id, resume, recorder._backend.extras)
         self._lock = threading.RLock()
         self._turn: str | None = None
         self._finished = self._routed = False
@@ -60,10 +62,16 @@ class Task(Block):
         """Record one tool call: `with task.tool("search") as call`."""
         return ToolCall(self, name)
 
-    def note(self, *, tokens: float | None = None, recall: float | None = None) -> None:
-        """Add to the tokens that the task has used, or set the score of its last retrieval."""
+    def note(self, *, tokens: float | None = None, recall: float | None = None, **extras: float | None) -> None:
+        """Add to the tokens that the task has used, or set the score of its last retrieval or an extra dimension."""
+        number, values = self._journal.number, {}
+        for name, given in extras.items():
+            if name not in self._recorder._backend.extras:
+                self._journal.refuse(ValueError(f"{name!r} is not one of the recorder's `dimensions`"))
+            elif (value := number(given)) is not None:
+                values[name] = value
         with self._lock:
-            self._trajectory.note(self._journal.number(tokens) or 0.0, self._journal.number(recall))
+            self._trajectory.note(number(tokens) or 0.0, number(recall), **values)
 
     def order(self, candidates: Iterable[str]) -> list[str]:
         """The same candidates: best first where steering has been earned, and otherwise in the order given."""
@@ -164,18 +172,20 @@ class ToolCall(Block):
 
     def _end(self, error: BaseException | None) -> None:
         seconds, task = time.perf_counter() - self._started, self._task
-        if is_failure(error):
-            self.fail(error)
-        elif error is not None and not self._failed:
-            return
+        if error is not None:
+            if is_failure(error):
+                self.fail(error)
+            elif not self._failed:
+                return
         try:
-            name, ok = checked_action(self._name), not self._failed
+            recorder, name, ok = task._recorder, _checked_name(self._name), not self._failed
             with task._lock:
                 after = task._trajectory.advance(name, ok, seconds)
-            if task._recorder.mode != "off":
-                step = task.agent, task.id, self._before, name, after, ok, self._previous
-                task._recorder._writer.append(events.transition(events.now(), *step))
-            if self._failed and (task.id is not None or task._recorder.mode != "off"):
+            if recorder.mode != "off":
+                at = time.time_ns() // 1000
+                event = recorder._encode(at, task.agent, task.id, self._before, name, after, ok, self._previous)
+                recorder._writer.append(event)
+            if not ok and (task.id is not None or recorder.mode != "off"):
                 task._journal.failure(task.agent, task.id, task._turn, name, self._error)
         except Exception as refusal:
             task._journal.refuse(refusal)
@@ -189,9 +199,9 @@ class Paused:
     def __init__(self) -> None:
         self._by_task: dict[str | None, Trajectory] = {}
 
-    def take(self, task: str | None, resume: bool) -> Trajectory:
+    def take(self, task: str | None, resume: bool, extras: Sequence[str]) -> Trajectory:
         paused = self._by_task.pop(task, None)
-        return paused if paused and resume else Trajectory()
+        return paused if paused and resume else Trajectory(extras)
 
     def keep(self, task: str | None, trajectory: Trajectory) -> None:
         self._by_task[task] = trajectory

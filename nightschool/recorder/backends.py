@@ -1,0 +1,149 @@
+"""What a recorder has chosen for its world model: the backend, extra dimensions, redaction and the goal."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from nightschool.formats import events
+from nightschool.formats.advice import Advice, Key
+from nightschool.formats.state import STATE_DIM, checked_extras, checked_goal
+from nightschool.formats.text import identifier
+from nightschool.formats.world_models import FLEET, FORMAT, KIND, TABULAR, WorldModel, fleet_key
+from nightschool.recorder.containment import contained
+from nightschool.recorder.environment import process_goal, resolve_backend
+from nightschool.recorder.redaction import PlainNames, Redactor
+from nightschool.recorder.tabular import TableScorer
+from nightschool.recorder.world_models import NO_MODEL, Adviser, GeneralScorer, Scorer, with_share
+
+if TYPE_CHECKING:
+    from nightschool.recorder.core import Recorder
+
+State = Sequence[float]
+Encoder = Callable[[int, str, str | None, State, str, State, object, str | None], bytes]
+
+# awdk's agents record a refused call as "name[denied]" and ask for advice on "name".
+_FAILURE_MARK = re.compile(r" ?\[(?:denied|blocked|circuit_break|error)\]\Z")
+
+
+class _Held(NamedTuple):
+    """A scorer, and the advice that it was built from. `fleet` is None unless the agent draws on its fleet."""
+
+    key: Key
+    own: Advice
+    fleet: Advice | None
+    scorer: Adviser
+
+
+class Backend:
+    def __init__(
+        self,
+        recorder: "Recorder",
+        name: str | None,
+        dimensions: Iterable[str],
+        redact: bool | None,
+        goal: Mapping[str, float],
+    ) -> None:
+        self.name, self.extras = resolve_backend(name), checked_extras(dimensions)
+        self.is_chosen = bool(self.name or self.extras)
+        self.redactor = Redactor(recorder._link.home) if (self.name == TABULAR if redact is None else redact) else None
+        self._recorder, self._link, self._fleet_key = recorder, recorder._link, fleet_key(recorder.project)
+        self._goal = checked_goal(goal, self.extras) | process_goal(self.extras)
+        self._declared: set[str] = set()
+        self._trouble: str | None = None
+        self._held: dict[str, _Held] = {}
+
+    def declare(self, agent: str, custom: str | None = None, trouble: str | None = None) -> None:
+        """Tell the store what was chosen. `custom` names a class that serves in process; `trouble` is its error."""
+        self._declared.add(agent)
+        self._trouble = trouble or self._trouble
+        if self._recorder.mode != "off":
+            choice = {"backend": self.name, "extras": self.extras, "custom": custom, "trouble": trouble}
+            self._recorder._journal.write("declaration", at=events.now(), agent=agent, **choice)
+
+    def stored_name(self, action: str) -> str:
+        return self.redactor.stored(identifier(action)) if self.redactor and action else action
+
+    def encoder(self) -> Encoder:
+        """A recorder that has chosen nothing pays nothing."""
+        return self._encode if self.is_chosen or self.redactor else events.transition
+
+    def _encode(
+        self,
+        at: int,
+        agent: str,
+        task: str | None,
+        before: State,
+        action: str,
+        after: State,
+        ok: object,
+        previous: str | None,
+    ) -> bytes:
+        if self.is_chosen and agent not in self._declared:
+            self.declare(agent)
+        if self.name == TABULAR and isinstance(action, str) and (mark := _FAILURE_MARK.search(action, 1)):
+            action, ok = action[: mark.start()], False
+        if self.redactor:
+            action, previous = self.redactor.stored(action), previous and self.redactor.stored(previous)
+        if not self.extras:
+            return events.transition(at, agent, task, before, action, after, ok, previous)
+        if not len(before) == len(after) == (width := STATE_DIM + len(self.extras)):
+            raise ValueError(f"a state must be {width} finite numbers")
+        dense = events.transition(at, agent, task, before[:STATE_DIM], action, after[:STATE_DIM], ok, previous)
+        return events.widened(dense, {name: (before[i], after[i]) for i, name in enumerate(self.extras, STATE_DIM)})
+
+    def follow(self) -> None:
+        """Ask for this agent's advice, ahead of a `refresh`."""
+        for key in self._keys(self._recorder.name):
+            self._link.shelf.follow(key)
+
+    def _keys(self, agent: str) -> list[Key]:
+        return [Key(self._recorder.project, KIND, agent), *([self._fleet_key] if self.name == FLEET else [])]
+
+    def scorer(self, agent: str) -> Adviser:
+        if held := self._held.get(agent):
+            key, own, fleet, scorer = held
+            if self._link.advice(key) is own and (fleet is None or self._link.advice(self._fleet_key) is fleet):
+                return scorer
+        if self._recorder.mode == "off":
+            return self._adviser(None)
+        keys = self._keys(agent)
+        own, fleet = self._link.advice_for(keys)[0], None
+        model = _readable(own)
+        # An agent's own model decides, since the settings may overrule its choice. With none yet, the choice does.
+        if ("share" in model) if model else self.name == FLEET:
+            fleet = self._link.advice(self._fleet_key)
+            shared = _readable(fleet)
+            model = shared and with_share(shared, fleet.version, model)
+        held = self._held[agent] = _Held(keys[0], own, fleet, self._adviser(model))
+        return held.scorer
+
+    def _adviser(self, model: WorldModel | None) -> Adviser:
+        if model is None:
+            model = {**NO_MODEL, "backend": self.name} if self.name in (TABULAR, FLEET) else NO_MODEL
+        scorer: Adviser
+        if "table" in model:
+            scorer = TableScorer(model, self._goal, self.extras)
+        elif self.extras or model.get("extras") or "network" in model:
+            scorer = GeneralScorer(model, self._goal, self.extras)
+        else:
+            scorer = Scorer(model, self._goal)
+        return PlainNames(scorer, self.redactor) if self.redactor else scorer
+
+    def stats(self) -> dict[str, Any]:
+        scorer = self._adviser(None)
+        with contained():
+            scorer = self.scorer(self._recorder.name)
+        model = scorer.model
+        return {
+            "backend": model["backend"],
+            "fallback": self._trouble or model.get("fallback"),
+            "stage": model["stage"],
+            "n": model["n"],
+            "actions": len(model["table"]["totals"] if "table" in model else model["effects"]),
+            "state_dim": STATE_DIM + len(self.extras),
+            "goal": scorer.goal.copy(),
+        }
+
+
+def _readable(advice: Advice) -> WorldModel | None:
+    return advice.body if advice.body and advice.body["format"] == FORMAT else None

@@ -1,0 +1,119 @@
+"""Tools' names as keyed digests, so that neither the spool, the store nor the advice holds them."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import cache, cached_property
+from typing import Any, cast
+
+from nightschool.formats.text import checked_action
+from nightschool.home import Home
+from nightschool.recorder.containment import warn_once
+from nightschool.recorder.environment import variable
+from nightschool.recorder.world_models import Adviser, Ranking
+
+KEY_FILE = "redaction.key"
+
+_SHORTEST_KEY = 16
+_REMEMBERED = 16_384
+
+
+class Redactor:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._shared_key = variable("NIGHTSCHOOL_REDACTION_KEY", "AITHER_AGENT_WM_REDACTION_SALT")
+        self._allowed = {name.strip() for name in variable("AITHER_AGENT_WM_ALLOWED_ACTIONS").split(",")}
+        self._stored: dict[str, str] = {}
+
+    def stored(self, name: str) -> str:
+        """The name as the store knows it, in awdk's form. Raises ValueError if it is not a tool's name."""
+        if known := self._stored.get(name):
+            return known
+        import hmac
+
+        digest = hmac.digest(self._key, checked_action(name).encode(), "sha256").hex()
+        if len(self._stored) >= _REMEMBERED:
+            self._stored = {}
+        stored = self._stored[name] = name if name in self._allowed else f"redacted:{digest[:12]}"
+        return stored
+
+    def hide(self, message: str) -> str:
+        """Redact, in an error's message, the names of the tools met so far."""
+        found = {name: stored for name, stored in self._stored.copy().items() if name in message}
+        if not found:
+            return message
+        names = "|".join(map(re.escape, sorted(found, key=len, reverse=True)))
+        return re.sub(rf"(?<![^\W_])(?:{names})(?![^\W_])", lambda match: found[match[0]], message)
+
+    @cached_property
+    def _key(self) -> bytes:
+        if len(shared := os.fsencode(self._shared_key)) >= _SHORTEST_KEY:
+            return shared
+        if shared:
+            warn_once(f"the redaction key in the environment is ignored: it must have {_SHORTEST_KEY} bytes or more")
+        try:
+            return _installed_key(self._home)
+        except (OSError, ValueError) as error:
+            warn_once(
+                f"names are redacted under a key that ends with this process ({error}); set NIGHTSCHOOL_REDACTION_KEY"
+            )
+            return _process_key()
+
+
+def _installed_key(home: Home) -> bytes:
+    path = home.folder() / KEY_FILE
+    if not path.exists():
+        # A link appears whole or not at all, and fails if another process was first, so all end with one key.
+        draft = path.with_name(f".{os.urandom(16).hex()}")
+        try:
+            with open(draft, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                file.write(f"{os.urandom(32).hex()}\n")
+                file.flush()
+                os.fsync(file.fileno())
+            with suppress(FileExistsError):
+                path.hardlink_to(draft)
+        finally:
+            draft.unlink(missing_ok=True)
+    if len(key := path.read_text(encoding="utf-8-sig").strip().encode()) < _SHORTEST_KEY:
+        raise ValueError(f"{path} is too short to be a key")
+    return key
+
+
+@cache
+def _process_key() -> bytes:
+    return os.urandom(32)
+
+
+class PlainNames:
+    """Puts questions to a model in the names that it knows, and gives its answers in plain ones.
+
+    A name that the model knows only from before redaction began is asked as it is. Under another key every digest is
+    unknown, so the answer is no advice, never another tool's.
+    """
+
+    def __init__(self, adviser: Adviser, redactor: Redactor) -> None:
+        self.model, self.goal = adviser.model, adviser.goal
+        self._adviser, self._redactor = adviser, redactor
+        self._known = self.model["table"]["totals"] if "table" in self.model else self.model["effects"]
+
+    def predict(self, state: Sequence[float], action: str, previous: str | None) -> list[float] | None:
+        return self._adviser.predict(state, self._asked(action), previous and self._asked(previous))
+
+    def advise(self, state: Sequence[float], candidates: Iterable[str], previous: str | None) -> Ranking | None:
+        plain = {self._asked(name): name for name in candidates}
+        ranking = self._adviser.advise(state, plain, previous and self._asked(previous))
+        return ranking and cast(Ranking, {part: _renamed(value, plain) for part, value in ranking.items()})
+
+    def _asked(self, name: str) -> str:
+        try:
+            stored = self._redactor.stored(name)
+        except ValueError:
+            return name
+        return name if name in self._known and stored not in self._known else stored
+
+
+def _renamed(value: Any, plain: dict[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {plain[name]: item for name, item in value.items()}
+    return [plain[name] for name in value] if isinstance(value, list) else value

@@ -1,0 +1,62 @@
+"""Running a plug-in learner in a process of its own, so that a crash or a hang costs nothing else."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from importlib.metadata import entry_points
+from pathlib import Path
+from uuid import UUID
+
+from nightschool.formats.text import free_text
+from nightschool.learning import plugins
+from nightschool.learning.dynamics import Experience
+from nightschool.learning.world_models import Declined
+
+GROUP = "nightschool.learners"
+MAX_BYTES = 1 << 23
+
+# A learner that hangs on import would hang for every agent, so a flow run waits for it once.
+_hung_on_import: set[tuple[str, UUID]] = set()
+
+
+def run(name: str, train: Experience, seconds: float, flow_run: UUID | None) -> object:
+    """Return what the learner made of the transitions, as plain JSON, or raise Declined."""
+    installed = {point.name.lower(): point for point in entry_points(group=GROUP)}
+    if name not in installed:
+        raise Declined(f"no such learner is installed where the flows run (entry point group {GROUP})")
+    if (name, flow_run) in _hung_on_import:
+        raise Declined(f"importing it took over {seconds:g} s (world_model.learner_seconds)")
+    with tempfile.TemporaryDirectory(prefix="nightschool-learner-") as temporary:
+        folder = Path(temporary)
+        (folder / "arguments").write_text(json.dumps(plugins.arguments(train)))
+        code = _wait_for(["-m", "nightschool.tasks.learner_process", installed[name].value, temporary], seconds)
+        if code is None:
+            imported = (folder / "imported").exists()
+            if flow_run and not imported:
+                _hung_on_import.add((name, flow_run))
+            step = "learning" if imported else "importing it"
+            raise Declined(f"{step} took over {seconds:g} s (world_model.learner_seconds)")
+        if (error := folder / "error").exists():
+            raise Declined(free_text(error.read_text())[:300])
+        if code or not (result := folder / "result").exists():
+            raise Declined(f"its process ended with code {code} and no result")
+        if result.stat().st_size > MAX_BYTES:
+            raise Declined(f"its result is over {MAX_BYTES >> 20} MiB of JSON")
+        return json.loads(result.read_text())
+
+
+def _wait_for(arguments: list[str], seconds: float) -> int | None:
+    """Run Python and return its exit code, or None at the deadline. Whatever it started ends with it."""
+    command = [sys.executable, "-P", *arguments, str(seconds)]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=2, start_new_session=True) as process:
+        try:
+            return process.wait(seconds)
+        except subprocess.TimeoutExpired:
+            return None
+        finally:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
