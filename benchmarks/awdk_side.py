@@ -32,7 +32,7 @@ def advise_from_table(rows: Rows, candidates: list[str]) -> float:
 
     model = AwmWorldModelBackend("bench")
     model.load()
-    model._store._conn.execute("PRAGMA synchronous = off")  # Only to fill the table sooner; advice reads.
+    model._store._db.execute("PRAGMA synchronous = off")  # Only to fill the table sooner; advice reads.
     for row in rows:
         model.record(*row[:4])
     assert model.advise(rows[0][0], candidates)["n"] == len(rows)

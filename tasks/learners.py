@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from contextlib import suppress
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -19,8 +20,10 @@ from nightschool.learning.world_models import Declined
 GROUP = "nightschool.learners"
 MAX_BYTES = 1 << 23
 
-# A learner that hangs on import would hang for every agent, so a flow run waits for it once.
-_hung_on_import: set[tuple[str, UUID]] = set()
+# A learner that hangs would do so for every agent, and hold up all the rest. So a flow run gives up on it after three
+# timeouts, or after one on import.
+_PATIENCE = 3
+_timeouts: Counter[tuple[str, UUID | None]] = Counter()
 
 
 def run(name: str, train: Experience, seconds: float, flow_run: UUID | None) -> object:
@@ -28,16 +31,15 @@ def run(name: str, train: Experience, seconds: float, flow_run: UUID | None) -> 
     installed = {point.name.lower(): point for point in entry_points(group=GROUP)}
     if name not in installed:
         raise Declined(f"no such learner is installed where the flows run (entry point group {GROUP})")
-    if (name, flow_run) in _hung_on_import:
-        raise Declined(f"importing it took over {seconds:g} s (world_model.learner_seconds)")
+    if flow_run and _timeouts[name, flow_run] >= _PATIENCE:
+        raise Declined("it was not tried, having run out of time for other agents (world_model.learner_seconds)")
     with tempfile.TemporaryDirectory(prefix="nightschool-learner-") as temporary:
         folder = Path(temporary)
         (folder / "arguments").write_text(json.dumps(plugins.arguments(train)))
         code = _wait_for(["-m", "nightschool.tasks.learner_process", installed[name].value, temporary], seconds)
         if code is None:
             imported = (folder / "imported").exists()
-            if flow_run and not imported:
-                _hung_on_import.add((name, flow_run))
+            _timeouts[name, flow_run] += 1 if imported else _PATIENCE
             step = "learning" if imported else "importing it"
             raise Declined(f"{step} took over {seconds:g} s (world_model.learner_seconds)")
         if (error := folder / "error").exists():

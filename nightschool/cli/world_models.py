@@ -20,6 +20,8 @@ from nightschool.models.store import Store
 from nightschool.models.world_model_settings import WorldModelSettings
 from nightschool.models.world_models import Agent
 
+_NOTHING_SERVED: dict[str, Any] = {"stage": "cold", "n": 0, "actions": 0, "model": None}
+
 agent_argument = click.argument("name", metavar="AGENT", type=options.NAME)
 by_option = click.option("--by", default=getpass.getuser, help="Your name, for the audit trail.")
 reason_option = click.option("--reason", default="given on the command line", help="Why, for the audit trail.")
@@ -216,10 +218,12 @@ def _serving(agent: Agent, wanted: str) -> tuple[str, str | None]:
 
 
 def _summary(agent: Agent, rules: WorldModelSettings, fleet: dict[str, Any] | None) -> dict[str, Any]:
-    served = agent.evidence or {"stage": "cold", "n": 0, "actions": 0, "model": None}
+    served = agent.evidence or _NOTHING_SERVED
     backend, fallback = _serving(agent, agent.backend(rules))
-    if backend == FLEET and not agent.evidence and agent.chosen_backend == FLEET and fleet and fleet["effects"]:
-        served = {"stage": "warm", "n": 0, "actions": len(fleet["effects"]), "model": "shared"}
+    if backend == FLEET and not (fleet and fleet["effects"]):
+        served = _NOTHING_SERVED
+    elif backend == FLEET and fleet and (agent.evidence or agent.chosen_backend == FLEET):
+        served = (agent.evidence or {"stage": "warm", "n": 0, "model": "shared"}) | {"actions": len(fleet["effects"])}
     return {
         "agent_id": agent.name,
         "project": agent.project,

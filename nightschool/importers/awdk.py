@@ -15,7 +15,7 @@ import numpy as np
 from pydantic import AwareDatetime, Field, WrapValidator, field_validator
 
 from nightschool.formats import events
-from nightschool.formats.state import DEFAULT_GOAL, DIMENSIONS, STATE_DIM
+from nightschool.formats.state import DEFAULT_GOAL, DIMENSIONS, STATE_DIM, checked_extras
 from nightschool.formats.world_models import BACKEND, Effect, Stage
 from nightschool.importers.shapes import Action, Name, Shape, Vector
 from nightschool.learning.dynamics import Experience
@@ -50,6 +50,12 @@ class Transition(Shape):
     previous: Action | None = None
     at: Annotated[AwareDatetime | None, WrapValidator(_time_if_any)] = None
     extras: dict[str, tuple[float, float]] | None = None
+
+    @field_validator("extras")
+    @classmethod
+    def _named_well(cls, extras: dict[str, tuple[float, float]] | None) -> dict[str, tuple[float, float]] | None:
+        checked_extras(extras or ())
+        return extras
 
     def encode(self, agent: str, now: int) -> bytes:
         at = round(self.at.timestamp() * 1e6) if self.at else now

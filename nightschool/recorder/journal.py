@@ -29,8 +29,10 @@ class Journal:
         self._refusing = _Refusing(self.refuse)
 
     def write(self, kind: str, /, **fields: object) -> None:
-        with self.refusing():
+        try:
             self._writer.append(events.event(kind, **fields))
+        except Exception as error:
+            self.refuse(error)
 
     def outcome(
         self,

@@ -15,6 +15,7 @@ from nightschool.recorder.world_models import Adviser, Ranking
 
 KEY_FILE = "redaction.key"
 
+_VARIABLE = "NIGHTSCHOOL_REDACTION_KEY"
 _SHORTEST_KEY = 16
 _REMEMBERED = 16_384
 
@@ -22,7 +23,7 @@ _REMEMBERED = 16_384
 class Redactor:
     def __init__(self, home: Home) -> None:
         self._home = home
-        self._shared_key = variable("NIGHTSCHOOL_REDACTION_KEY", "AITHER_AGENT_WM_REDACTION_SALT")
+        self._shared_key = variable(_VARIABLE, "AITHER_AGENT_WM_REDACTION_SALT")
         self._allowed = {name.strip() for name in variable("AITHER_AGENT_WM_ALLOWED_ACTIONS").split(",")}
         self._stored: dict[str, str] = {}
 
@@ -55,9 +56,7 @@ class Redactor:
         try:
             return _installed_key(self._home)
         except (OSError, ValueError) as error:
-            warn_once(
-                f"names are redacted under a key that ends with this process ({error}); set NIGHTSCHOOL_REDACTION_KEY"
-            )
+            warn_once(f"names are redacted under a key that ends with this process ({error}); set {_VARIABLE}")
             return _process_key()
 
 
@@ -73,6 +72,8 @@ def _installed_key(home: Home) -> bytes:
                 os.fsync(file.fileno())
             with suppress(FileExistsError):
                 path.hardlink_to(draft)
+                if home.outside_url:
+                    warn_once(f"made a new key, {path}; to share advice, give it to other machines as {_VARIABLE}")
         finally:
             draft.unlink(missing_ok=True)
     if len(key := path.read_text(encoding="utf-8-sig").strip().encode()) < _SHORTEST_KEY:
