@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+from functools import partial
 from typing import Any
 
 from adk.worldmodel import BuiltinWorldModel
@@ -32,7 +33,9 @@ def advise_from_table(rows: Rows, candidates: list[str]) -> float:
 
     model = AwmWorldModelBackend("bench")
     model.load()
-    model._store._db.execute("PRAGMA synchronous = off")  # Only to fill the table sooner; advice reads.
+    # Filling would take many minutes, since each record syncs and scans the table to predict. Advice needs neither.
+    model._store._db.execute("PRAGMA synchronous = off")
+    model._store.observe_transition = partial(model._store.observe_transition, predicted={})
     for row in rows:
         model.record(*row[:4])
     assert model.advise(rows[0][0], candidates)["n"] == len(rows)
