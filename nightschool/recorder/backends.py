@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from nightschool.formats import events
 from nightschool.formats.advice import Advice, Key
@@ -25,13 +25,8 @@ Encoder = Callable[[int, str, str | None, State, str, State, object, str | None]
 _FAILURE_MARK = re.compile(r" ?\[(?:denied|blocked|circuit_break|error)\]\Z")
 
 
-class _Held(NamedTuple):
-    """A scorer, and the advice that it was built from. `fleet` is None unless the agent draws on its fleet."""
-
-    key: Key
-    own: Advice
-    fleet: Advice | None
-    scorer: Adviser
+# An agent's key, its advice, its fleet's advice if it draws on that, and the scorer built from the two.
+_Held = tuple[Key, Advice, Advice | None, Adviser]
 
 
 class Backend:
@@ -114,8 +109,8 @@ class Backend:
             fleet = self._link.advice(self._fleet_key)
             shared = _readable(fleet)
             model = shared and with_share(shared, fleet.version, model)
-        held = self._held[agent] = _Held(keys[0], own, fleet, self._adviser(model))
-        return held.scorer
+        self._held[agent] = keys[0], own, fleet, (scorer := self._adviser(model))
+        return scorer
 
     def _adviser(self, model: WorldModel | None) -> Adviser:
         if model is None:
