@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+from functools import partial
 from typing import Any
 
 from adk.worldmodel import BuiltinWorldModel
@@ -25,6 +26,20 @@ def record(rows: Rows, timed: int) -> float:
 
 def advise(rows: Rows, candidates: list[str]) -> float:
     return microseconds_each(_trained(rows).advise, [(row[0], candidates) for row in rows[:1_000]])
+
+
+def advise_from_table(rows: Rows, candidates: list[str]) -> float:
+    from adk.world import AwmWorldModelBackend
+
+    model = AwmWorldModelBackend("bench")
+    model.load()
+    # Filling would take many minutes, since each record syncs and scans the table to predict. Advice needs neither.
+    model._store._db.execute("PRAGMA synchronous = off")
+    model._store.observe_transition = partial(model._store.observe_transition, predicted={})
+    for row in rows:
+        model.record(*row[:4])
+    assert model.advise(rows[0][0], candidates)["n"] == len(rows)
+    return microseconds_each(model.advise, [(row[0], candidates) for row in rows[:: len(rows) // 20]], rounds=3)
 
 
 def refit(rows: Rows, agents: int) -> float:
