@@ -26,6 +26,11 @@ class Past:
     def ages(self) -> Array:
         return np.arange(len(self.sizes))[::-1]
 
+    @property
+    def joint(self) -> Array:
+        """Which commits changed more than one of the files."""
+        return np.bincount(self.commits, minlength=len(self.sizes)) > 1
+
 
 class History:
     """The changes that some commits made, as flat arrays."""

@@ -74,23 +74,27 @@ def _recency(snapshot: Snapshot) -> Opinion:
 
 def _leads(evidence: Array, matched: Array) -> Array:
     """A share for each of the best files. The shares add up to 1, unless nothing matched."""
-    odds = np.exp(evidence - evidence.max()) * matched
-    odds[best_first(evidence, matched)[_LEADS:]] = 0
-    return odds / (odds.sum() or 1)
+    shares = np.zeros(len(evidence))
+    if len(best := best_first(evidence, matched)[:_LEADS]):
+        odds = np.exp(evidence[best] - evidence[best[0]])
+        shares[best] = odds / odds.sum()
+    return shares
 
 
 def _nearby(snapshot: Snapshot, leads: Array) -> Opinion:
-    """Files that share a lead's folder or name, import it, or are imported by it. The folder alone earns no vote."""
+    """Files that share a lead's folder or name, import it, or are imported by it. The folder alone earns no vote.
+
+    A lead is near to itself, or its neighbours would overtake it on the strength of its own match.
+    """
     folder, namesakes = _shared(snapshot.folders, leads), _shared(snapshot.modules, leads)
-    imports = _imports(snapshot, leads)
+    imports = leads + _imports(snapshot, leads)
     evidence = 0.3 * np.log1p(3 * folder / _FAINT) + 0.1 * (np.log1p(namesakes / _FAINT) + np.log1p(imports / _FAINT))
     return Opinion(evidence, namesakes + imports > 0)
 
 
 def _shared(groups: Array, leads: Array) -> Array:
-    """The shares of the other files in each file's group, spread over the group."""
-    others: Array = np.bincount(groups, leads)[groups] - leads
-    return others / np.bincount(groups)[groups]
+    """The mean share in each file's group."""
+    return (np.bincount(groups, leads) / np.bincount(groups))[groups]
 
 
 def _imports(snapshot: Snapshot, leads: Array) -> Array:
@@ -101,16 +105,16 @@ def _imports(snapshot: Snapshot, leads: Array) -> Array:
     to_imported = np.bincount(imported, given[importers], len(namesakes)) / namesakes
     given = np.bincount(modules, leads) / (np.bincount(imported, copies[importers], len(namesakes)) + namesakes)
     to_importers = np.bincount(importers, given[imported], len(copies))
-    return np.add(to_imported[modules], to_importers[versions])
+    reached: Array = to_imported[modules] + to_importers[versions]
+    return reached
 
 
 def _cochange(snapshot: Snapshot, leads: Array) -> Opinion:
-    """How often each file changed when a lead other than itself did."""
+    """How often each file was in the commits where a lead changed along with others."""
     past = snapshot.past
     weights = _weights(snapshot, 5) / np.sqrt(np.maximum(past.sizes, 1))
-    pulls = (leads / (_by_file(snapshot, weights) + 0.1))[past.files]
-    by_others = np.bincount(past.commits, pulls)[past.commits] - pulls
-    together = np.bincount(past.files, weights[past.commits] * by_others, len(leads))
+    pulls = np.bincount(past.commits, (leads / (_by_file(snapshot, weights) + 0.1))[past.files], len(weights))
+    together = _by_file(snapshot, weights * pulls * past.joint)
     return Opinion(0.2 * np.log1p(together / _FAINT), together > 0)
 
 

@@ -73,7 +73,7 @@ class Tracker:
         if not len((past := self.snapshot.past).files):
             reason = self._no_history or f"no commit of up to {SWEEP} files has changed any of these"
             return missing | dict.fromkeys(("messages", "cochange", "recency"), reason)
-        if not (past.commits[1:] == past.commits[:-1]).any():
+        if not past.joint.any():
             missing["cochange"] = "no two of these files have changed together"
         return missing
 
