@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 from zoneinfo import ZoneInfo
@@ -17,11 +17,13 @@ from nightschool.exceptions import NightschoolError
 from nightschool.formats.prompts import MAX_DEFAULTS_A_DAY
 from nightschool.formats.spool import FileSegment, UnreadableSegment, segment_sizes
 from nightschool.home import Home
-from nightschool.models import health, method_indexes, methods, prompts, schema, settings
+from nightschool.models import fleet, health, method_indexes, methods, prompts, schema, settings
 from nightschool.models.settings import Schedules
 from nightschool.models.store import Store, connect
 
 _CYCLE_GRACE = timedelta(hours=1)
+_CATCH_UP_GRACE = timedelta(minutes=30)
+_LONG_LAG_SECONDS = 300
 _DROP_WINDOW = timedelta(hours=24)
 _REPORT_WINDOW = timedelta(minutes=5)
 _STALLED_SECONDS = 60
@@ -35,26 +37,39 @@ class Finding:
     detail: str
 
 
-def examine(home: Home) -> list[Finding]:
-    findings: list[Finding] = []
+@dataclass
+class Health:
+    """The measures are missing when the store cannot be read."""
+
+    checks: list[Finding] = field(default_factory=list)
+    ingest: health.Ingest | None = None
+    advice: dict[str, health.AdviceAge] = field(default_factory=dict)
+
+    @property
+    def status(self) -> Literal["ok", "problem"]:
+        return "problem" if any(finding.status == "problem" for finding in self.checks) else "ok"
+
+
+def examine(home: Home) -> Health:
+    found = Health()
     try:
         with postgres.lease(home), connect(home) as store:
             kind = "outside" if home.outside_url else "embedded"
             version = store.info.server_version // 10_000
-            findings.append(Finding("store", "ok", f"{kind} PostgreSQL {version}; the home is {home.root}"))
-            findings.append(_schema(store))
-            if findings[-1].status == "ok":
-                schedules = settings.load(store).schedules
-                findings += _schedules(home, schedules)
-                findings += [_last_cycle(store, schedules), *_spool(home, store), _drops(store)]
-                findings += _prompts(store)
-                findings += _methods(store)
-                return findings
+            found.checks.append(Finding("store", "ok", f"{kind} PostgreSQL {version}; the home is {home.root}"))
+            found.checks.append(_schema(store))
+            if found.status == "ok":
+                schedules, spool = settings.load(store).schedules, _read_spool(home, store)
+                found.ingest, found.advice = _ingest(store, spool), health.advice_ages(store)
+                found.checks += _schedules(home, store, schedules)
+                found.checks += [_last_cycle(store, schedules), *_spool(store, spool), _lag(found.ingest)]
+                found.checks += [_drops(store), *_ages(found.advice), *_prompts(store), *_methods(store)]
+                return found
     except NightschoolError as error:
-        findings.append(Finding("store", "problem", str(error)))
+        found.checks.append(Finding("store", "problem", str(error)))
     if waiting := sum(size for _, size in segment_sizes(home.spool)):
-        findings.append(Finding("spool", "problem", f"up to {waiting:,} bytes of events wait for the store"))
-    return findings
+        found.checks.append(Finding("spool", "problem", f"up to {waiting:,} bytes of events wait for the store"))
+    return found
 
 
 def _schema(store: Store) -> Finding:
@@ -64,13 +79,15 @@ def _schema(store: Store) -> Finding:
         return Finding("schema", "problem", str(error))
     if found != schema.HEAD:
         state = f"at revision {found}, not {schema.HEAD}" if found else "not set up yet"
-        return Finding("schema", "problem", f"{state}; run `nightschool up`")
+        return Finding("schema", "problem", f"{state}; run `nightschool up`, or on a fleet `deploy`")
     return Finding("schema", "ok", f"revision {found}")
 
 
-def _schedules(home: Home, schedules: Schedules) -> Iterator[Finding]:
+def _schedules(home: Home, store: Store, schedules: Schedules) -> Iterator[Finding]:
     status = supervisor.status(home)
-    if status.was_killed:
+    if status.pid is None and (deployed := fleet.deployed(store)):
+        yield _work_pool(store, deployed, schedules)
+    elif status.was_killed:
         yield Finding("schedules", "problem", "`up` was killed; run `nightschool up` again")
     elif status.server is None:
         yield Finding("schedules", "note", "nothing runs on a schedule from this home until `nightschool up` is ready")
@@ -78,6 +95,30 @@ def _schedules(home: Home, schedules: Schedules) -> Iterator[Finding]:
         for name in Schedules.model_fields:
             if name != "timezone" and schedules.cron(name):
                 yield _schedule(status.server, name.replace("_", "-"))
+
+
+def _work_pool(store: Store, deployed: fleet.Fleet, schedules: Schedules) -> Finding:
+    """Judged by what workers have written to the store, so that this needs no login to Prefect."""
+    pool, last = f"work pool {deployed.work_pool!r}", health.last_run(store, "catch-up")
+    if deployed.schedules != schedules.model_dump():
+        return Finding("schedules", "problem", f"they have changed since the {pool} got them; run `nightschool deploy`")
+    if due := _missed(schedules, "catch-up", last, deployed.at, _CATCH_UP_GRACE):
+        cause = "check that a worker is running and that the schedule is not paused"
+        return Finding("schedules", "problem", f"no catch-up on the {pool} since it was due at {_time(due)}; {cause}")
+    if last and last.error:
+        return Finding("schedules", "problem", f"catch-up failed on the {pool} at {_time(last.at)}: {last.error}")
+    ran = f"the last catch-up ended at {_time(last.at)}" if last else "no catch-up has run yet"
+    return Finding("schedules", "ok", f"on the {pool}; {ran}")
+
+
+def _missed(
+    schedules: Schedules, flow: str, last: health.LastRun | None, since: datetime | None, grace: timedelta
+) -> datetime | None:
+    """The last time, over `grace` ago, when a flow was due, if it has not ended since."""
+    if not (since and (cron := schedules.cron(flow))):
+        return None
+    due = next(CronSim(cron, (datetime.now(UTC) - grace).astimezone(ZoneInfo(schedules.timezone)), reverse=True))
+    return due if due > max(since, last.at if last else since) else None
 
 
 def _schedule(server: Server, flow: str) -> Finding:
@@ -96,36 +137,71 @@ def _last_cycle(store: Store, schedules: Schedules) -> Finding:
     last, since = health.last_run(store, "cycle"), health.schedules_since(store)
     if last and last.error:
         return Finding("last cycle", "problem", f"failed at {_time(last.at)}: {last.error}")
-    if schedules.cycle and since:
-        cut_off = (datetime.now(UTC) - _CYCLE_GRACE).astimezone(ZoneInfo(schedules.timezone))
-        due = next(CronSim(schedules.cycle, cut_off, reverse=True))
-        if due > max(since, last.at if last else since):
-            return Finding("last cycle", "problem", f"none since it was due at {_time(due)}; `nightschool run cycle`")
+    if due := _missed(schedules, "cycle", last, since, _CYCLE_GRACE):
+        return Finding("last cycle", "problem", f"none since it was due at {_time(due)}; `nightschool run cycle`")
     if last is None:
         return Finding("last cycle", "note", "none has run yet")
     return Finding("last cycle", "ok", f"completed at {_time(last.at)}")
 
 
-def _spool(home: Home, store: Store) -> Iterator[Finding]:
-    waiting = stuck = 0
+@dataclass
+class _Spool:
+    """This home's spool. Its events have waited at least `lag_seconds`."""
+
+    waiting: int = 0
+    is_stuck: bool = False
+    lag_seconds: float = 0.0
+    unreadable: list[str] = field(default_factory=list)
+
+
+def _read_spool(home: Home, store: Store) -> _Spool:
+    spool = _Spool()
     for path, _ in segment_sizes(home.spool):
         try:
             with closing(FileSegment.open(path)) as segment:
-                unshipped = max(segment.size() - health.spool_mark(store, segment.project, segment.name), 0)
-                waiting += unshipped
-                if segment.finished or path.stat().st_mtime < time.time() - _STALLED_SECONDS:
-                    stuck += unshipped
+                if (unshipped := segment.size() - health.spool_mark(store, segment.project, segment.name)) > 0:
+                    spool.waiting += unshipped
+                    spool.lag_seconds = max(spool.lag_seconds, time.time() - path.stat().st_mtime)
+                    spool.is_stuck |= segment.finished or spool.lag_seconds > _STALLED_SECONDS
         except FileNotFoundError:
             continue
         except (UnreadableSegment, OSError) as error:
-            yield Finding("spool", "problem", str(error))
-    if stuck or waiting > _LARGE_BACKLOG:
-        yield Finding("spool", "problem", f"a backlog of {waiting:,} bytes; ship it with `nightschool run maintain`")
+            spool.unreadable.append(str(error))
+    return spool
+
+
+def _spool(store: Store, spool: _Spool) -> Iterator[Finding]:
+    yield from (Finding("spool", "problem", error) for error in spool.unreadable)
+    backlog_here = f"a backlog of {spool.waiting:,} bytes"
+    if spool.is_stuck or spool.waiting > _LARGE_BACKLOG:
+        yield Finding("spool", "problem", f"{backlog_here}; ship it with `nightschool run maintain`")
     else:
-        yield Finding("spool", "ok", f"a backlog of {waiting:,} bytes")
+        yield Finding("spool", "ok", backlog_here)
     for process, backlog in health.reported_backlogs(store, _REPORT_WINDOW).items():
         if backlog > _LARGE_BACKLOG:
             yield Finding("spool", "problem", f"recorder {process} reports a backlog of {backlog:,} bytes")
+
+
+def _ingest(store: Store, spool: _Spool) -> health.Ingest:
+    reported = health.ingest(store, _REPORT_WINDOW)
+    if spool.lag_seconds > reported.lag_seconds:
+        reported = reported._replace(lag_seconds=spool.lag_seconds, furthest_behind="this home's spool")
+    # A live recorder of this home is in both counts.
+    return reported._replace(backlog_bytes=max(reported.backlog_bytes, spool.waiting))
+
+
+def _lag(ingest: health.Ingest) -> Finding:
+    lag = _duration(ingest.lag_seconds)
+    if ingest.lag_seconds > _LONG_LAG_SECONDS:
+        return Finding("ingest", "problem", f"{ingest.furthest_behind} is {lag} behind; run `nightschool doctor` there")
+    return Finding("ingest", "ok", f"a lag of {lag}; processes that reported lately: {ingest.recorders:,}")
+
+
+def _ages(advice: dict[str, health.AdviceAge]) -> Iterator[Finding]:
+    """Advice is replaced only when there is something to learn, so no age is a problem in itself."""
+    for kind, age in advice.items():
+        newest, oldest = _duration(age.newest_age_seconds), _duration(age.oldest_age_seconds)
+        yield Finding("advice", "ok", f"{kind}: {age.served:,} served, the newest {newest} old and the oldest {oldest}")
 
 
 def _drops(store: Store) -> Finding:
@@ -167,6 +243,10 @@ def _has_model(name: str) -> bool:
     from nightschool.memory import embedders  # It imports numpy, which no other check needs.
 
     return embedders.is_plug_in(name) or embedders.local_folder(name) is not None
+
+
+def _duration(seconds: float) -> str:
+    return str(timedelta(seconds=round(max(seconds, 0))))
 
 
 def _time(moment: datetime) -> str:

@@ -15,6 +15,7 @@ from prefect.types.entrypoint import EntrypointType
 
 from nightschool.deployments import schedules
 from nightschool.deployments.prefect_client import wait_for_server
+from nightschool.deployments.prefect_server import HEARTBEAT_SECONDS
 from nightschool.exceptions import NightschoolError
 from nightschool.flows.catalog import FLOWS
 from nightschool.models import settings
@@ -30,7 +31,7 @@ async def serve(served: Path) -> None:
     async with get_client() as client:
         deployments = {name: await _register(runner, client, name) for name in FLOWS}
         await schedules.crash_stale_runs(client, list(deployments.values()))
-        await schedules.watch_heartbeats(client)
+        await schedules.watch_heartbeats(client, HEARTBEAT_SECONDS)
         applied = await _upkeep(client, deployments, None)
         served.touch()
         running = asyncio.create_task(runner.start())

@@ -1,7 +1,7 @@
 """Keeping Prefect's schedules in step with the settings, and its runs in step with reality."""
 
 import hashlib
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from uuid import UUID
 
 from prefect.client.orchestration import PrefectClient
@@ -14,37 +14,38 @@ from prefect.events.actions import ChangeFlowRunState
 from prefect.events.schemas.automations import AutomationCore, EventTrigger, Posture
 from prefect.states import Crashed
 
-from nightschool.deployments.prefect_server import HEARTBEAT_SECONDS
+from nightschool.flows.schedules import overdue, work_of
 
 _OURS = "settings-"
-_WATCHDOG = "Mark silent runs as crashed"
+_WATCHDOG = "Mark silent Nightschool runs as crashed"
 
 
-async def set_schedule(client: PrefectClient, deployment: UUID, cron: str, timezone: str) -> None:
-    """Replace the schedule that the settings made, if they have changed. What operators did in the UI stays."""
+async def set_schedule(client: PrefectClient, deployment: UUID, cron: str, timezone: str) -> bool:
+    """Replace the schedule that the settings made, if they have changed. What operators did in the UI stays.
+
+    Return whether anything changed.
+    """
     slug = _OURS + hashlib.sha256(f"{cron} {timezone}".encode()).hexdigest()[:8] if cron else None
-    present = await client.read_deployment_schedules(deployment)
-    for schedule in present:
-        if (schedule.slug or "").startswith(_OURS) and schedule.slug != slug:
-            await client.delete_deployment_schedule(deployment, schedule.id)
-    if slug and all(schedule.slug != slug for schedule in present):
-        wanted = DeploymentScheduleCreate(schedule=CronSchedule(cron=cron, timezone=timezone), slug=slug)
+    ours = [one for one in await client.read_deployment_schedules(deployment) if (one.slug or "").startswith(_OURS)]
+    outdated = [one for one in ours if one.slug != slug]
+    for schedule in outdated:
+        await client.delete_deployment_schedule(deployment, schedule.id)
+    if is_missing := bool(slug) and ours == outdated:
+        # A schedule that someone has switched off stays off at its new time.
+        active = all(one.active for one in outdated)
+        wanted = DeploymentScheduleCreate(schedule=CronSchedule(cron=cron, timezone=timezone), slug=slug, active=active)
         await client.create_deployment_schedules(deployment, [wanted])
+    return is_missing or bool(outdated)
 
 
 async def collapse_missed_runs(client: PrefectClient, deployments: list[UUID]) -> None:
     """Of a deployment's overdue scheduled runs, keep the newest: one run does the work of them all."""
-    overdue = FlowRunFilter.model_validate(
-        {
-            "deployment_id": {"any_": deployments},
-            "state": {"type": {"any_": [StateType.SCHEDULED]}},
-            "expected_start_time": {"before_": datetime.now(UTC)},
-        }
-    )
     kept = set()
-    for run in await client.read_flow_runs(flow_run_filter=overdue, sort=FlowRunSort.EXPECTED_START_TIME_DESC):
-        if run.auto_scheduled:
-            if (work := (run.deployment_id, repr(run.parameters))) in kept:
+    for run in await client.read_flow_runs(
+        flow_run_filter=overdue(deployments), sort=FlowRunSort.EXPECTED_START_TIME_DESC
+    ):
+        if work := work_of(run):
+            if work in kept:
                 await client.delete_flow_run(run.id)
             kept.add(work)
 
@@ -59,18 +60,19 @@ async def crash_stale_runs(client: PrefectClient, deployments: list[UUID]) -> No
         await client.set_flow_run_state(run.id, Crashed(message="Nightschool stopped during this run."), force=True)
 
 
-async def watch_heartbeats(client: PrefectClient) -> None:
-    """Have the server mark a run as crashed when it has missed three heartbeats."""
+async def watch_heartbeats(client: PrefectClient, seconds: int, tag: str | None = None) -> None:
+    """Have the server mark a run as crashed when it has missed three heartbeats. With `tag`, only runs that bear it."""
     if await client.read_automations_by_name(_WATCHDOG):
         return
-    endings = {f"prefect.flow-run.{name}" for name in ("Completed", "Failed", "Cancelled", "Crashed")}
+    endings = {f"prefect.flow-run.{name}" for name in ("Completed", "Failed", "Cancelled", "Crashed", "AwaitingRetry")}
     trigger = EventTrigger(
+        match_related={"prefect.resource.id": f"prefect.tag.{tag}"} if tag else {},
         after={"prefect.flow-run.heartbeat"},
         expect={"prefect.flow-run.heartbeat", *endings},
         for_each={"prefect.resource.id"},
         posture=Posture.Proactive,
         threshold=1,
-        within=timedelta(seconds=3 * HEARTBEAT_SECONDS),
+        within=timedelta(seconds=3 * seconds),
     )
     crash = ChangeFlowRunState(name="Crashed", state=StateType.CRASHED, message="The heartbeats stopped.", force=False)
     await client.create_automation(AutomationCore(name=_WATCHDOG, trigger=trigger, actions=[crash]))

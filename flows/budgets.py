@@ -12,6 +12,7 @@ from nightschool.flows.budget_chart import daily_chart
 from nightschool.flows.maintenance import spool_step
 from nightschool.flows.parameters import AgentFilter, By, ProjectFilter, Reason
 from nightschool.flows.report import Report, literal, reporting
+from nightschool.flows.schedules import collapsing
 from nightschool.formats.budgets import Level, dollars
 from nightschool.models.advice import Decision
 from nightschool.models.budget_reports import (
@@ -37,6 +38,7 @@ _BREAKDOWNS: list[tuple[Grouping, ...]] = [("project",), ("project", "agent"), (
 
 
 @flow(name="rollup-budgets")
+@collapsing
 def rollup_budgets(project: ProjectFilter = None, agent: AgentFilter = None, force: Rebuild = False) -> None:
     """Total the new spend, check the live counters against the ledger, and warn of caps that are nearly reached."""
     project, agent = project or None, agent or None

@@ -9,6 +9,7 @@ from nightschool.flows.alerts import alerts_step
 from nightschool.flows.maintenance import spool_step
 from nightschool.flows.parameters import AgentFilter, Force, ProjectFilter
 from nightschool.flows.report import Report, literal, reporting
+from nightschool.flows.schedules import collapsing
 from nightschool.models.errors import Pattern
 from nightschool.tasks.errors import mine_failures, survey_patterns
 
@@ -17,6 +18,7 @@ _PATTERN_LENGTH = 200
 
 
 @flow(name="mine-errors")
+@collapsing
 def mine_errors(project: ProjectFilter = None, agent: AgentFilter = None, force: Force = False) -> None:
     """Group new failures into patterns, tell the agents about them, and send an event for each critical one."""
     with reporting() as report:
@@ -30,16 +32,27 @@ FLOWS: list[Flow[..., Any]] = [mine_errors]
 
 def cycle_step(report: Report, project: str | None, agent: str | None, force: bool) -> None:
     """Patterns span agents, so `agent` narrows only the report."""
+    mining_step(report, project, agent, force)
+    patterns_step(report, project, agent)
+
+
+def mining_step(report: Report, project: str | None, agent: str | None, force: bool) -> None:
     with report.step("Errors"):
-        taken, problems = mine_failures(project or None, force)
+        taken, problems = mine_failures(project or None, force, report.share)
+        report.count({"New failures mined": taken})
+        for name, problem in problems.items():
+            report.fail(f"the failures of project {name!r}: {problem}")
+
+
+def patterns_step(report: Report, project: str | None, agent: str | None) -> None:
+    with report.step("Error patterns"):
         survey = survey_patterns(project or None, agent or None)
-        report.say(f"New failures mined: {taken:,}.")
         if survey.top:
             _section(report, "Top patterns", survey.top)
             _section(report, "New in the last 24 hours", survey.new)
             _section(report, "Rising: spikes and regressions", survey.rising)
-        for name, problem in problems.items():
-            report.fail(f"the failures of project {name!r}: {problem}")
+        else:
+            report.say("None.")
 
 
 def catch_up_step(report: Report, project: str | None) -> None:

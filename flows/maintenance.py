@@ -3,10 +3,12 @@
 from prefect import flow
 
 from nightschool.flows.report import Report, reporting
+from nightschool.flows.schedules import collapsing
 from nightschool.tasks.maintenance import KEPT_VERSIONS, REPORT_DAYS, prune_old_rows, ship_spool
 
 
 @flow(name="maintain")
+@collapsing
 def maintain() -> None:
     """Ship events that dead agents left in the spool, and delete old model versions."""
     with reporting() as report:

@@ -10,10 +10,17 @@ from nightschool.flows.alerts import alerts_step
 from nightschool.flows.maintenance import spool_step
 from nightschool.flows.parameters import AgentFilter, By, Force, Project, ProjectFilter, Reason
 from nightschool.flows.report import Report, literal, reporting
+from nightschool.flows.schedules import collapsing
 from nightschool.models.advice import Decision
 from nightschool.tasks.method_learning import Action, Round
 from nightschool.tasks.method_review import Change
-from nightschool.tasks.methods import check_promotions, decide_on_method, learn_methods
+from nightschool.tasks.methods import (
+    check_promotions,
+    decide_on_method,
+    promote_methods,
+    publish_methods,
+    review_methods,
+)
 
 MethodId = Annotated[str, Field(min_length=1, description="The method's id.")]
 
@@ -22,6 +29,7 @@ _TEXT_LENGTH = 200
 
 
 @flow(name="promote-patterns")
+@collapsing
 def promote_patterns(project: ProjectFilter = None, agent: AgentFilter = None, force: Force = False) -> None:
     """Mine fixes, review every method, promote what works, embed what is new and publish the search index."""
     with reporting() as report:
@@ -47,10 +55,31 @@ FLOWS: list[Flow[..., Any]] = [promote_patterns, approve_method, demote_method]
 
 def cycle_step(report: Report, project: str | None, agent: str | None, force: bool) -> None:
     """Methods span agents and every run does all the work, so `agent` and `force` change nothing."""
+    review_step(report, project, agent, force)
+    promotion_step(report, project)
+    index_step(report, project, agent, force)
+
+
+def review_step(report: Report, project: str | None, agent: str | None, force: bool) -> None:
     with report.step("Methods"):
-        done = learn_methods(project or None)
-        _changes(report, done.changes)
+        done = review_methods(project or None, report.share)
+        report.count({"Methods mined or moved": len(done.changes), "Approaches embedded": done.embedded})
+        if done.changes:
+            _changes(report, done.changes)
+        _problems(report, done)
+
+
+def index_step(report: Report, project: str | None, agent: str | None, force: bool) -> None:
+    with report.step("Method indexes"):
+        done = publish_methods(project or None, report.share)
         _publications(report, done)
+        _problems(report, done)
+
+
+def promotion_step(report: Report, project: str | None) -> None:
+    with report.step("Global methods"):
+        done = promote_methods(project or None)
+        _changes(report, done.changes)
         if done.reuse_patterns:
             report.say(f"### Reuse patterns: {len(done.reuse_patterns):,}")
             rows = (
@@ -58,8 +87,7 @@ def cycle_step(report: Report, project: str | None, agent: str | None, force: bo
                 for one in done.reuse_patterns[:_SHOWN]
             )
             report.table(("Project", "Method", "Tasks solved", "Text"), rows)
-        for name, problem in done.problems.items():
-            report.fail(f"the methods of project {name!r}: {problem}")
+        _problems(report, done)
 
 
 def catch_up_step(report: Report, project: str | None) -> None:
@@ -83,8 +111,13 @@ def _changes(report: Report, changes: list[Change]) -> None:
         report.say("No method changed.")
 
 
+def _problems(report: Report, done: Round) -> None:
+    for name, problem in done.problems.items():
+        report.fail(f"the methods of project {name!r}: {problem}")
+
+
 def _publications(report: Report, done: Round) -> None:
-    report.say(f"Texts embedded: {done.embedded:,}.")
+    report.count({"Texts embedded": done.embedded})
     if done.text_only_because:
         report.say(f"New methods are searched by text only: {literal(done.text_only_because)}")
     rows = [

@@ -9,6 +9,7 @@ from pydantic import Field
 from nightschool.flows.alerts import alerts_step
 from nightschool.flows.parameters import By, Force, ProjectFilter, Reason
 from nightschool.flows.report import Report, literal, reporting
+from nightschool.flows.schedules import collapsing
 from nightschool.formats import prompt_results
 from nightschool.models.advice import Decision
 from nightschool.tasks import prompt_actions
@@ -34,6 +35,7 @@ _MAX_LINE = 1_000
 
 
 @flow(name="evaluate-prompts")
+@collapsing
 def evaluate_prompts(project: ProjectFilter = None, force: Force = False) -> None:
     """Decide the running tests of prompts, and start new ones on a share of the idle prompts, or with force on all."""
     with reporting() as report:
@@ -94,11 +96,15 @@ def _act(action: prompt_actions.Action[...], project: str, name: str, by: str, r
 
 def cycle_step(report: Report, project: str | None, agent: str | None, force: bool) -> None:
     """A prompt belongs to a project and not to an agent, so `agent` narrows nothing here."""
+    project, run, share = project or None, report.run, report.share
     with report.step("Prompts"):
-        failures = judge_tests(project or None, report.run, harm_only=False)
-        failures += start_tests(choose_prompts(project or None, force, report.run), report.run)
-        _tell(report, read_news(project or None, report.run), failures, "No test is running, and none was started.")
-        prune_prompt_rows()
+        failures = judge_tests(project, run, False, share)
+        failures += start_tests(choose_prompts(project, force, run, share), run)
+        news = read_news(project, run, share)
+        report.count({"Prompt tests started or weighed": len(news)})
+        _tell(report, news, failures, "No test is running, and none was started.")
+        if share.number == 1:  # It covers every project, so one shard does it.
+            prune_prompt_rows()
 
 
 def catch_up_step(report: Report, project: str | None) -> None:

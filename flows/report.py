@@ -1,7 +1,8 @@
 """The Markdown artifact that every flow leaves: what changed, and why."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from uuid import UUID
 
@@ -11,9 +12,11 @@ from prefect.runtime import flow_run
 
 from nightschool.exceptions import NightschoolError
 from nightschool.formats.text import free_text, printable
-from nightschool.tasks.maintenance import note_run
+from nightschool.models.shards import WHOLE, Share
+from nightschool.tasks.maintenance import check_store, note_run
 
 _MAX_ROWS = 500
+_NAMED_FAILURES = 5
 
 
 def literal(text: object) -> str:
@@ -25,13 +28,22 @@ def literal(text: object) -> str:
 
 
 class Report:
-    def __init__(self, run: UUID) -> None:
+    """In a shard, `run` is the cycle's id, and `share` says which projects and agents are this run's to work on."""
+
+    def __init__(self, run: UUID, share: Share = WHOLE) -> None:
         self.run = run
+        self.share = share
+        self.totals: Counter[str] = Counter()
         self.failures: list[str] = []
         self.blocks: list[str] = []
 
     def say(self, markdown: str) -> None:
         self.blocks.append(markdown)
+
+    def count(self, amounts: Mapping[str, int]) -> None:
+        """State amounts that a cycle adds up over its shards."""
+        self.totals.update(amounts)
+        self.say(" ".join(f"{what}: {amount:,}." for what, amount in amounts.items()))
 
     def table(self, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         lines = [f"| {' | '.join(row)} |" for row in (headings, ["---"] * len(headings), *rows)]
@@ -61,9 +73,11 @@ class Report:
 def reporting() -> Iterator[Report]:
     """Collect the current flow run's report, publish it, and fail the run if any step failed."""
     flow, report = str(flow_run.get_flow_name()), Report(UUID(flow_run.get_id()))
+    check_store()
     yield report
     create_markdown_artifact("\n\n".join(report.blocks), key=flow, description="What changed, and why")
-    error = "; ".join(report.failures[:5]) or None
+    more = [f"and {unnamed:,} more"] if (unnamed := len(report.failures) - _NAMED_FAILURES) > 0 else []
+    error = "; ".join(report.failures[:_NAMED_FAILURES] + more) or None
     note_run(flow, report.run, error)
     if error:
         raise NightschoolError(error)

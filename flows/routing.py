@@ -5,18 +5,21 @@ from typing import Annotated, Any
 from prefect import Flow, flow
 from pydantic import Field
 
-from nightschool.exceptions import StoreUnavailable
 from nightschool.flows.parameters import Agent, By, Force, Project, ProjectFilter, Reason
 from nightschool.flows.report import Report, literal, reporting
 from nightschool.flows.routing_chart import success_against_cost
+from nightschool.flows.schedules import collapsing
 from nightschool.models.advice import Decision
 from nightschool.tasks import routing
 from nightschool.tasks.routing_overview import HEADINGS, cells, remarks
 
 TaskType = Annotated[str | None, Field(description="Only this task type. Leave empty for all.")]
 
+_PROJECTS_SHOWN = 20
+
 
 @flow(name="update-routing")
+@collapsing
 def update_routing(project: ProjectFilter = None, force: Force = False) -> None:
     """Learn from attempts' outcomes and costs which agent should get each type of task."""
     with reporting() as report:
@@ -54,22 +57,17 @@ FLOWS: list[Flow[..., Any]] = [update_routing, pin_routing, rollback_routing, re
 def cycle_step(report: Report, project: str | None, agent: str | None, force: bool) -> None:
     """A policy compares all of a project's agents, so `agent` narrows nothing."""
     with report.step("Routing"):
-        updated = 0
-        for name in routing.find_projects(project or None):
-            try:
-                view = routing.update_policy(name, force, report.run)
-            except StoreUnavailable:
-                raise
-            except Exception as error:
-                report.fail(f"routing in project {name!r}: {type(error).__name__}: {error}")
-                continue
-            if view:
-                updated += 1
-                report.say(" ".join(remarks(view, literal)))
-            if view and view.lines:
+        updated, problems = routing.update_policies(project or None, force, report.run, report.share)
+        for view in routing.read_overviews(updated[:_PROJECTS_SHOWN]):
+            report.say(" ".join(remarks(view, literal)))
+            if view.lines:
                 report.table([heading[0].upper() + heading[1:] for heading in HEADINGS], cells(view, literal))
                 report.say(success_against_cost(view.agents))
-        report.say(f"Policies updated from new attempts or settings: {updated:,}.")
+        report.count({"Policies updated from new attempts or settings": len(updated)})
+        if len(updated) > _PROJECTS_SHOWN:
+            report.say(f"The first {_PROJECTS_SHOWN} are shown; `nightschool routing show` has them all.")
+        for name, problem in problems.items():
+            report.fail(f"routing in project {name!r}: {problem}")
 
 
 def catch_up_step(report: Report, project: str | None) -> None:

@@ -5,6 +5,7 @@ from prefect import flow
 from nightschool.flows import fleet_models
 from nightschool.flows.parameters import Agent, AgentFilter, By, Force, Project, ProjectFilter, Reason
 from nightschool.flows.report import Report, literal, reporting
+from nightschool.flows.schedules import collapsing
 from nightschool.formats.world_models import BASELINE
 from nightschool.models.advice import Decision
 from nightschool.tasks.refit import Refit
@@ -15,6 +16,7 @@ _HEADINGS = ("Project", "Agent", "Why", "Stage", "Transitions", "Model", "Held-o
 
 
 @flow(name="refit")
+@collapsing
 def refit(project: ProjectFilter = None, agent: AgentFilter = None, force: Force = False) -> None:
     """Refit the world models that are due, and publish those that beat doing nothing on held-out tasks."""
     with reporting() as report:
@@ -41,14 +43,17 @@ def release_world_model(agent: Agent, by: By, reason: Reason, project: Project =
 
 def refit_step(report: Report, project: str | None, agent: str | None, force: bool) -> None:
     with report.step("World models"):
-        survey = find_due_agents(project or None, agent or None, force)
+        survey = find_due_agents(project or None, agent or None, force, report.share)
         results: list[Refit] = []
         for start in range(0, len(survey.due), _BATCH):
             results += refit_agents(survey.due[start : start + _BATCH], force, report.run)
         rows = [_row(result) for result in results if result.evidence]
-        report.say(
-            f"Agents refitted: {len(rows):,}. Up to date: {survey.up_to_date:,}. "
-            f"With too few transitions to learn from: {survey.cold:,}."
+        report.count(
+            {
+                "Agents refitted": len(rows),
+                "Up to date": survey.up_to_date,
+                "With too few transitions to learn from": survey.cold,
+            }
         )
         if rows:
             report.table(_HEADINGS, rows)

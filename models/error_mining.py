@@ -42,6 +42,11 @@ def projects(store: Store) -> list[str]:
     return [row.project for row in rows]
 
 
+def has_unmined(store: Store, project: str | None) -> bool:
+    query = "SELECT FROM nightschool.unmined_failures WHERE project = coalesce(%s, project) LIMIT 1"
+    return bool(store.execute(query, (project,)).rowcount)
+
+
 def take_batch(store: Store, project: str) -> int:
     """Move the project's queued failures to `batch`, and return how many there are."""
     # Compiling these queries takes longer than it saves, and their hash tables outgrow the default 4 MB.

@@ -13,6 +13,22 @@ class LastRun(NamedTuple):
     error: str | None
 
 
+class Ingest(NamedTuple):
+    """Of the recorders that have reported lately, on any machine. `furthest_behind` is the process with the lag."""
+
+    recorders: int
+    backlog_bytes: int
+    lag_seconds: float
+    furthest_behind: str | None
+    newest_tool_call_age_seconds: float | None
+
+
+class AdviceAge(NamedTuple):
+    served: int
+    newest_age_seconds: float
+    oldest_age_seconds: float
+
+
 def note_run(store: Store, flow: str, run: UUID, error: str | None) -> None:
     store.execute(
         """INSERT INTO nightschool.last_runs (flow, run, error) VALUES (%s, %s, %s)
@@ -52,6 +68,38 @@ def reported_backlogs(store: Store, within: timedelta) -> dict[str, int]:
         (within,),
     )
     return dict(rows.fetchall())
+
+
+def ingest(store: Store, within: timedelta) -> Ingest:
+    """A recorder's lag is for how long, by its own clock, it has reported a backlog that never shrank.
+
+    Of the events, this reads one index entry for each agent.
+    """
+    row = store.execute(
+        """SELECT count(DISTINCT process) AS recorders, coalesce(sum(backlog), 0)::bigint AS backlog,
+                  coalesce(extract(epoch FROM max(at - since)), 0)::float8 AS lag,
+                  (array_agg(process ORDER BY at - since DESC) FILTER (WHERE at > since))[1] AS process,
+                  (SELECT extract(epoch FROM now() - max(newest.at))::float8
+                   FROM nightschool.agents a, LATERAL (
+                       SELECT at FROM nightschool.transitions t
+                       WHERE t.project = a.project COLLATE "C" AND t.agent = a.agent COLLATE "C" AND at <= now()
+                       ORDER BY at DESC LIMIT 1) newest) AS newest
+           FROM nightschool.recorders LEFT JOIN nightschool.recorder_lags USING (project, id)
+           WHERE at > now() - %s""",
+        (within,),
+    ).fetchall()[0]
+    return Ingest(*row)
+
+
+def advice_ages(store: Store) -> dict[str, AdviceAge]:
+    """For each kind of advice, how much is served and how long ago it was published."""
+    rows = store.execute(
+        """SELECT kind, count(*) AS served, extract(epoch FROM now() - max(at))::float8 AS newest,
+                  extract(epoch FROM now() - min(at))::float8 AS oldest
+           FROM nightschool.serving JOIN nightschool.advice USING (project, kind, name, version)
+           GROUP BY kind ORDER BY kind"""
+    )
+    return {row.kind: AdviceAge(*row[1:]) for row in rows}
 
 
 def spool_mark(store: Store, project: str, segment: str) -> int:

@@ -3,11 +3,17 @@
 from prefect import get_client
 from prefect.events import Event
 
-from nightschool.models import alerts
+from nightschool.models import alerts, fleet
 from nightschool.models.store import connect
 from nightschool.tasks.retrying import store_task
 
 _BATCH = 200
+
+
+@store_task
+def find_work_pool() -> str | None:
+    with connect() as store:
+        return deployed.work_pool if (deployed := fleet.deployed(store)) else None
 
 
 @store_task

@@ -3,12 +3,11 @@
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
-from prefect import get_run_logger
-
-from nightschool.exceptions import StoreUnavailable
 from nightschool.models import error_mining, errors
 from nightschool.models.errors import Filter, Pattern
+from nightschool.models.shards import WHOLE, Share
 from nightschool.models.store import connect
+from nightschool.tasks.batches import each
 from nightschool.tasks.error_mining import mine
 from nightschool.tasks.retrying import store_task
 
@@ -23,21 +22,12 @@ class Survey:
 
 
 @store_task
-def mine_failures(project: str | None, force: bool) -> tuple[int, dict[str, str]]:
+def mine_failures(project: str | None, force: bool, share: Share = WHOLE) -> tuple[int, dict[str, str]]:
     """Return how many failures were new, and the error of each project that could not be mined. The rest go on."""
-    taken, problems = 0, {}
     with connect() as store:
         projects = error_mining.projects(store) if project is None else [project]
-    for name in projects:
-        try:
-            with connect() as store:
-                taken += mine(store, name, force=force)
-        except StoreUnavailable:
-            raise
-        except Exception as error:
-            get_run_logger().exception("Mining the failures of %r failed", name)
-            problems[name] = f"{type(error).__name__}: {error}"
-    return taken, problems
+    taken, failed = each(filter(share.has, projects), lambda store, name: mine(store, name, force=force))
+    return sum(taken), dict(failed)
 
 
 @store_task

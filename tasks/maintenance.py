@@ -3,14 +3,25 @@
 from datetime import timedelta
 from uuid import UUID
 
+from nightschool.exceptions import NightschoolError
 from nightschool.formats import shipping, world_models
 from nightschool.home import Home
-from nightschool.models import advice, health
+from nightschool.models import advice, health, schema
 from nightschool.models.store import connect
 from nightschool.tasks.retrying import store_task
 
 KEPT_VERSIONS = 50
 REPORT_DAYS = 30
+
+
+@store_task
+def check_store() -> None:
+    """Refuse a schema that is not this release's. A worker migrates nothing, since others may still be older."""
+    with connect() as store:
+        if (found := schema.version(store)) != schema.HEAD:
+            raise NightschoolError(
+                f"the store has schema {found or 'none'} and this release needs {schema.HEAD}; run `nightschool deploy`"
+            )
 
 
 @store_task

@@ -10,6 +10,7 @@ from nightschool.formats.methods import GLOBAL, SEARCHED
 from nightschool.models import method_indexes, methods
 from nightschool.models.advice import Decision
 from nightschool.models.methods import Method
+from nightschool.models.shards import WHOLE, Share
 from nightschool.models.store import Store, lock
 from nightschool.tasks import method_review
 from nightschool.tasks.method_evidence import Evidence
@@ -43,26 +44,43 @@ class Round:
 def learn(store: Store, project: str | None = None) -> Round:
     """Mine, review, promote and publish. Every step works from the recorded attempts, so a retry repeats nothing."""
     evidence, done = Evidence(store, "download"), Round()
-    rules = evidence.settings.governance
-    chosen = [name for name in methods.projects(store) if project in (None, name) and name != GLOBAL]
-    for name in chosen:
-        with done.going_on(store, name):
+    review_projects(evidence, done, project, WHOLE)
+    promote_globally(evidence, done, project)
+    publish_indexes(evidence, done, project, WHOLE)
+    return done
+
+
+def review_projects(evidence: Evidence, done: Round, project: str | None, share: Share) -> None:
+    for name in filter(share.has, _own_projects(evidence.store, project)):
+        with done.going_on(evidence.store, name):
             done.changes += _mine_and_review(evidence, name)
+    done.embedded, done.text_only_because = evidence.embedded, evidence.problem
+
+
+def promote_globally(evidence: Evidence, done: Round, project: str | None) -> None:
+    """This weighs projects against each other, so it comes after all their reviews."""
+    store, rules = evidence.store, evidence.settings.governance
     done.changes += method_review.review(evidence, GLOBAL, {}) + method_review.demote_declining(store)
-    for name in chosen:
+    for name in _own_projects(store, project):
         with done.going_on(store, name):
             done.changes += method_review.promote(store, name, rules)
-
     fit = methods.listed(store, project, ["thriving", "viable"])
     done.reuse_patterns = [method for method in fit if method_review.is_reuse_pattern(method, rules)]
+
+
+def publish_indexes(evidence: Evidence, done: Round, project: str | None, share: Share) -> None:
+    store = evidence.store
     everyone = methods.projects(store)
     # Every project's index holds the global methods.
-    for name in everyone if GLOBAL in everyone else chosen:
+    for name in filter(share.has, everyone if GLOBAL in everyone else _own_projects(store, project)):
         with done.going_on(store, name):
             done.publications.append(publish(evidence, name))
     method_indexes.prune(store)
     done.embedded, done.text_only_because = evidence.embedded, evidence.problem
-    return done
+
+
+def _own_projects(store: Store, project: str | None) -> list[str]:
+    return [name for name in methods.projects(store) if project in (None, name) and name != GLOBAL]
 
 
 def _mine_and_review(evidence: Evidence, project: str) -> list[Change]:

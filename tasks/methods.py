@@ -1,16 +1,34 @@
 """Prefect tasks that learn methods."""
 
 from nightschool.models.advice import Decision
+from nightschool.models.shards import Share
 from nightschool.models.store import connect
-from nightschool.tasks.method_learning import Action, Round, act, check_for_harm, learn
+from nightschool.tasks import method_learning
+from nightschool.tasks.method_evidence import Evidence
+from nightschool.tasks.method_learning import Action, Round, act, check_for_harm
 from nightschool.tasks.method_review import Change
 from nightschool.tasks.retrying import store_task
 
 
 @store_task
-def learn_methods(project: str | None) -> Round:
+def review_methods(project: str | None, share: Share) -> Round:
     with connect() as store:
-        return learn(store, project)
+        method_learning.review_projects(Evidence(store, "download"), done := Round(), project, share)
+    return done
+
+
+@store_task
+def promote_methods(project: str | None) -> Round:
+    with connect() as store:
+        method_learning.promote_globally(Evidence(store, "never"), done := Round(), project)
+    return done
+
+
+@store_task
+def publish_methods(project: str | None, share: Share) -> Round:
+    with connect() as store:
+        method_learning.publish_indexes(Evidence(store, "download"), done := Round(), project, share)
+    return done
 
 
 @store_task

@@ -3,19 +3,19 @@
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import groupby
 from uuid import UUID
 
-from prefect import get_run_logger
-
-from nightschool.exceptions import StoreUnavailable
 from nightschool.formats import prompt_results
 from nightschool.formats.prompts import KIND
 from nightschool.models import advice, prompt_trials, prompts, settings
 from nightschool.models.advice import Decision
 from nightschool.models.prompt_trials import Trial
 from nightschool.models.prompts import Lineage
+from nightschool.models.shards import WHOLE, Share
 from nightschool.models.store import Store, connect
 from nightschool.tasks import prompt_actions, prompt_candidates, prompt_verdicts
+from nightschool.tasks.batches import each
 from nightschool.tasks.maintenance import KEPT_VERSIONS
 from nightschool.tasks.retrying import store_task
 
@@ -27,25 +27,29 @@ class News:
 
 
 @store_task
-def judge_tests(project: str | None, run: UUID, harm_only: bool) -> list[str]:
+def judge_tests(project: str | None, run: UUID, harm_only: bool, share: Share = WHOLE) -> list[str]:
     """Look at every running test. Return the errors of those that could not be judged."""
     with connect() as store:
         rules = settings.load(store).evolution
-        tested = [one for one in prompts.lineages(store, project) if prompt_trials.in_state(store, one, "running")]
+        tested = [one for one in _lineages(store, project, share) if prompt_trials.in_state(store, one, "running")]
     return _each(tested, lambda store, lineage: prompt_verdicts.judge(store, lineage, rules, run, harm_only=harm_only))
 
 
 @store_task
-def choose_prompts(project: str | None, force: bool, run: UUID) -> list[Lineage]:
+def choose_prompts(project: str | None, force: bool, run: UUID, share: Share = WHOLE) -> list[Lineage]:
     """The lineages with a candidate waiting, and a `mutation_rate` share of the idle ones, or with `force` all."""
     with connect() as store:
-        rate, lineages = settings.load(store).evolution.mutation_rate, prompts.lineages(store, project)
+        rate, lineages = settings.load(store).evolution.mutation_rate, _lineages(store, project, share)
         waiting = [one for one in lineages if prompt_trials.in_state(store, one, "queued", "awaiting_approval")]
         in_use = [one for one in lineages if one.is_current and not one.is_dormant]
         idle = [one for one in in_use if not prompt_candidates.why_not_idle(store, one)]
-    chance = random.Random(run.int)
-    # Rounded at random, so that a lone prompt still gets its share of the cycles.
-    return waiting + chance.sample(idle, len(idle) if force else int(rate * len(idle) + chance.random()))
+    chosen = []
+    # Project by project, so that the draw is the same however the cycle is sharded.
+    for name, group in groupby(idle, lambda one: one.project):
+        chance, own = random.Random(f"{run} {name}"), list(group)
+        # Rounded at random, so that a lone prompt still gets its share of the cycles.
+        chosen += chance.sample(own, len(own) if force else int(rate * len(own) + chance.random()))
+    return waiting + chosen
 
 
 @store_task
@@ -67,26 +71,19 @@ def start_tests(lineages: list[Lineage], run: UUID) -> list[str]:
 
 
 def _each(lineages: list[Lineage], work: Callable[[Store, Lineage], None]) -> list[str]:
-    """One prompt's error is reported and the rest go on; a store outage retries the task."""
-    failures = []
-    for lineage in lineages:
-        try:
-            with connect() as store:
-                work(store, lineage)
-        except StoreUnavailable:
-            raise
-        except Exception as error:
-            get_run_logger().exception("Evaluating %s failed", lineage)
-            failures.append(f"{lineage}: {type(error).__name__}: {error}")
-    return failures
+    return [f"{lineage}: {error}" for lineage, error in each(lineages, work)[1]]
+
+
+def _lineages(store: Store, project: str | None, share: Share) -> list[Lineage]:
+    return [one for one in prompts.lineages(store, project) if share.has(one.project)]
 
 
 @store_task
-def read_news(project: str | None, run: UUID) -> list[News]:
+def read_news(project: str | None, run: UUID, share: Share = WHOLE) -> list[News]:
     """The tests that this run has moved or weighed. They are read back, so that a retry loses none."""
     news = []
     with connect() as store:
-        for lineage in prompts.lineages(store, project):
+        for lineage in _lineages(store, project, share):
             for trial in (trial for trial in prompt_trials.trials(store, lineage) if trial.run == run):
                 versions = prompts.versions(store, lineage)
                 texts = versions[trial.control].text, versions[trial.variant].text

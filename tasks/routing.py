@@ -5,22 +5,33 @@ from uuid import UUID
 from nightschool.formats.routing import keys
 from nightschool.models import advice, routing
 from nightschool.models.advice import Decision, Move
-from nightschool.models.store import connect
+from nightschool.models.shards import WHOLE, Share
+from nightschool.models.store import Store, connect
 from nightschool.tasks import routing_policies
+from nightschool.tasks.batches import each
 from nightschool.tasks.retrying import store_task
 from nightschool.tasks.routing_overview import Overview, overview
 
 
 @store_task
-def find_projects(only: str | None) -> list[str]:
+def update_policies(
+    project: str | None, force: bool, run: UUID, share: Share = WHOLE
+) -> tuple[list[str], dict[str, str]]:
+    """Return the projects whose policy this run has updated, and the error of each that failed. The rest go on."""
+
+    def update(store: Store, name: str) -> str | None:
+        return name if routing_policies.update(store, name, force=force, run=run) else None
+
     with connect() as store:
-        return routing.projects(store, only)
+        projects = routing.projects(store, project)
+    updated, failed = each(filter(share.has, projects), update)
+    return [*filter(None, updated)], dict(failed)
 
 
 @store_task
-def update_policy(project: str, force: bool, run: UUID) -> Overview | None:
+def read_overviews(projects: list[str]) -> list[Overview]:
     with connect() as store:
-        return overview(store, project) if routing_policies.update(store, project, force=force, run=run) else None
+        return [view for project in projects if (view := overview(store, project))]
 
 
 @store_task

@@ -29,9 +29,8 @@ def update(store: Store, project: str, *, force: bool = False, run: UUID | None 
         advice.lock_key(store, keys.policy)
         if advice.published_by(store, keys.policy, run):
             return True
-        rules, activity = settings.load(store), routing.activity(store, project)
-        basis = [activity, rules.routing.model_dump(), rules.kelly.model_dump()]
-        if activity is None or (not force and basis == routing.newest_basis(store, project)):
+        rules = settings.load(store)
+        if not (basis := new_basis(store, project, rules, force=force)):
             return False
         attempts = routing.recent_attempts(store, project)
         beliefs = learning.learn(_history(_usable(attempts)))
@@ -46,6 +45,14 @@ def update(store: Store, project: str, *, force: bool = False, run: UUID | None 
     advice.prune(store, keys.policy.kind, _KEPT_VERSIONS)
     advice.prune(store, keys.open_routes.kind, 1)
     return True
+
+
+def new_basis(store: Store, project: str, rules: Settings, *, force: bool = False) -> list[Any] | None:
+    """What a new policy would be learned from, or None if the newest one was learned from just that."""
+    if (activity := routing.activity(store, project)) is None:
+        return None
+    basis = [activity, rules.routing.model_dump(), rules.kelly.model_dump()]
+    return basis if force or basis != routing.newest_basis(store, project) else None
 
 
 def policy_of(beliefs: Beliefs, rules: Settings) -> Policy:

@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from uuid import UUID
 
-from prefect import get_run_logger
-
-from nightschool.exceptions import StoreUnavailable
 from nightschool.models import advice, settings, world_models
 from nightschool.models.advice import Decision, Move
+from nightschool.models.shards import WHOLE, Share
 from nightschool.models.store import connect
+from nightschool.tasks.batches import each
 from nightschool.tasks.refit import Refit, refit, why_due
 from nightschool.tasks.retrying import store_task
 
@@ -21,12 +20,13 @@ class Survey:
 
 
 @store_task
-def find_due_agents(project: str | None, agent: str | None, force: bool) -> Survey:
+def find_due_agents(project: str | None, agent: str | None, force: bool, share: Share = WHOLE) -> Survey:
     with connect() as store:
         rules = settings.load(store).world_model
         agents = world_models.agents(store, project, agent)
         if agent is not None and not agents:
             world_models.one_agent(store, project, agent)  # Raises, and says where the agent is to be found.
+    agents = [found for found in agents if share.has(found.project, found.name)]
     due = [(found.project, found.name) for found in agents if why_due(found, rules, force=force)]
     cold = sum(rules.stage(found.seen) == "cold" and not why_due(found, rules) for found in agents)
     return Survey(due, cold, len(agents) - len(due) - cold)
@@ -35,19 +35,10 @@ def find_due_agents(project: str | None, agent: str | None, force: bool) -> Surv
 @store_task
 def refit_agents(agents: list[tuple[str, str]], force: bool, run: UUID) -> list[Refit]:
     """Refit a batch. One agent's error is reported and the rest go on; a store outage retries what is left."""
-    results = []
-    for project, name in agents:
-        try:
-            with connect() as store:
-                result = refit(store, project, name, settings.load(store).world_model, force=force, run=run)
-        except StoreUnavailable:
-            raise
-        except Exception as error:
-            get_run_logger().exception("Refitting %r failed", name)
-            result = Refit(project, name, error=f"{type(error).__name__}: {error}")
-        if result:
-            results.append(result)
-    return results
+    with connect() as store:
+        rules = settings.load(store).world_model
+    results, failed = each(agents, lambda store, agent: refit(store, *agent, rules, force=force, run=run))
+    return [*filter(None, results), *(Refit(*agent, error=error) for agent, error in failed)]
 
 
 @store_task

@@ -1,7 +1,7 @@
 """`nightschool doctor`."""
 
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 
 import click
 
@@ -15,15 +15,22 @@ from nightschool.home import Home
 @click.argument("topic", required=False, type=click.Choice(["routing"]))
 @options.as_json
 def doctor_command(topic: str | None, as_json: bool) -> None:
-    """Check the store, the schedules, the last cycle and the spool. Exits with 1 on a problem."""
+    """Check the store, the schedules, the last cycle, ingest and advice. Exits with 1 on a problem."""
     if topic:
         from nightschool.cli.routing import show
 
         click.get_current_context().invoke(show, as_json=as_json)
         return
-    findings = examine(Home.from_environment())
+    found = examine(Home.from_environment())
     if as_json:
-        echo_json([asdict(finding) for finding in findings])
+        echo_json(
+            {
+                "status": found.status,
+                "checks": [asdict(finding) for finding in found.checks],
+                "ingest": found.ingest and found.ingest._asdict(),
+                "advice": {kind: age._asdict() for kind, age in found.advice.items()},
+            }
+        )
     else:
-        echo_table(["check", "status", "detail"], ([found.check, found.status, found.detail] for found in findings))
-    sys.exit(any(finding.status == "problem" for finding in findings))
+        echo_table(["check", "status", "detail"], map(astuple, found.checks))
+    sys.exit(found.status != "ok")

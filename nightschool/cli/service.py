@@ -14,17 +14,23 @@ from nightschool.exceptions import NightschoolError
 from nightschool.home import Home
 from nightschool.models.settings import FILE_NAME
 
+config_option = click.option(
+    "--config", type=click.Path(path_type=Path), help=f"Settings. By default, {FILE_NAME} here or in the home."
+)
+
+
+def settings_file(home: Home, given: Path | None) -> Path | None:
+    return given or next((path for path in (Path(FILE_NAME), home.root / FILE_NAME) if path.exists()), None)
+
 
 @click.command("up")
 @click.option("--detach", is_flag=True, help="Run in the background, and return when everything is ready.")
 @click.option("--port", type=click.IntRange(0, 65535), default=4200, show_default=True, help="The port of the UI.")
-@click.option(
-    "--config", type=click.Path(path_type=Path), help=f"Settings. By default, {FILE_NAME} here or in the home."
-)
+@config_option
 def up_command(detach: bool, port: int, config: Path | None) -> None:
     """Start the store, the Prefect server with its UI, and the schedules."""
     home = Home.from_environment()
-    file = config or next((path for path in (Path(FILE_NAME), home.root / FILE_NAME) if path.exists()), None)
+    file = settings_file(home, config)
     if supervisor.status(home).pid:
         _already_up(home)
     elif detach:

@@ -1,0 +1,140 @@
+"""`deploy`: registering every flow on a work pool of the user's own Prefect server or Prefect Cloud."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+from uuid import UUID
+
+import httpx
+from prefect import get_client
+from prefect.client.orchestration import PrefectClient
+from prefect.client.schemas.actions import DeploymentUpdate
+from prefect.client.schemas.responses import DeploymentResponse
+from prefect.exceptions import ObjectNotFound
+from prefect.settings import get_current_settings
+
+from nightschool.deployments import schedules, store
+from nightschool.exceptions import NightschoolError
+from nightschool.flows.catalog import FLOWS
+from nightschool.formats.text import free_text
+from nightschool.home import Home
+from nightschool.models import fleet, settings
+from nightschool.models.store import connect
+
+_TAG = "nightschool"
+# Prefect's default, which workers keep unless they are told otherwise.
+_HEARTBEAT_SECONDS = 180
+
+
+async def deploy(home: Home, pool: str, shards: int | None, file: Path | None, changed: Callable[[str], None]) -> int:
+    """Migrate, apply the settings and register the flows, telling `changed` of each change. Return the shards in force.
+
+    Nothing of the store's address goes to Prefect: workers have it in their own environment.
+    """
+    if not home.outside_url:
+        raise NightschoolError(
+            "workers cannot reach the embedded store; set NIGHTSCHOOL_DATABASE_URL to a Postgres that they all can"
+        )
+    async with _client() as client:
+        await _check_pool(client, pool)
+        present = {name: await _present(client, name) for name in FLOWS}
+        with store.running(home), connect(home) as connection:
+            for change in settings.apply(connection, file):
+                changed(change)
+            wanted = settings.load(connection).schedules
+            shards = shards or int(present["cycle"].parameters.get("shards", 1) if present["cycle"] else 1)
+            for name, before in present.items():
+                id = await _register(client, name, before, pool, {"shards": shards} if name == "cycle" else {}, changed)
+                if await schedules.set_schedule(client, id, cron := wanted.cron(name), wanted.timezone):
+                    changed(f"the schedule of {name}: {f'{cron} ({wanted.timezone})' if cron else 'none'}")
+            fleet.note_deployed(connection, pool, wanted.model_dump())
+        await schedules.watch_heartbeats(client, _HEARTBEAT_SECONDS, _TAG)
+    return shards
+
+
+@asynccontextmanager
+async def _client() -> AsyncIterator[PrefectClient]:
+    # With no address, Prefect would start a temporary server and register the flows there.
+    if not (url := get_current_settings().api.url):
+        raise NightschoolError("no Prefect server is set; set PREFECT_API_URL, or run `prefect cloud login`")
+    try:
+        server = f"the Prefect server at {httpx.URL(url).copy_with(userinfo=b'', query=None)}"
+    except httpx.InvalidURL:
+        raise NightschoolError("PREFECT_API_URL is not a URL; write it as http://host:4200/api") from None
+    try:
+        async with get_client() as client:
+            if error := await client.api_healthcheck():
+                raise error
+            await client.read_work_pools(limit=1)  # The health check needs no login, and any web server passes it.
+            yield client
+    except httpx.HTTPStatusError as error:
+        if (status := error.response.status_code) in (401, 403):
+            cause = f"refused the login ({status}); check PREFECT_API_KEY or PREFECT_API_AUTH_STRING"
+        elif status in (404, 405):
+            cause = f"has no Prefect API there ({status}); check PREFECT_API_URL, which ends in /api on your own server"
+        else:
+            cause = f"answered {status}: {free_text(error.response.text[:300])}"
+        raise NightschoolError(f"{server} {cause}") from None
+    except httpx.HTTPError as error:
+        cause = free_text(str(error)) or type(error).__name__
+        raise NightschoolError(f"{server} cannot be reached ({cause}); check PREFECT_API_URL") from None
+
+
+async def _check_pool(client: PrefectClient, name: str) -> None:
+    try:
+        await client.read_work_pool(name)
+    except ObjectNotFound:
+        others = ", ".join(repr(pool.name) for pool in await client.read_work_pools(limit=10)) or "none"
+        raise NightschoolError(
+            f"there is no work pool {name!r} (the server has {others}); "
+            f"create it with `prefect work-pool create {name} --type process`"
+        ) from None
+
+
+async def _present(client: PrefectClient, name: str) -> DeploymentResponse | None:
+    with suppress(ObjectNotFound):
+        found = await client.read_deployment_by_name(f"{name}/{name}")
+        if not (found.entrypoint or "").startswith("nightschool."):
+            raise NightschoolError(f"the server has a deployment {name}/{name} that is not Nightschool's; rename it")
+        return found
+    return None
+
+
+async def _register(
+    client: PrefectClient,
+    name: str,
+    before: DeploymentResponse | None,
+    pool: str,
+    parameters: dict[str, Any],
+    changed: Callable[[str], None],
+) -> UUID:
+    """Write only what differs, so that pauses, parameters, job variables and queues set in the UI all stay."""
+    flow = FLOWS[name]
+    wanted: dict[str, Any] = {
+        "work_pool_name": pool,
+        # A module path, with no pull step: the worker imports the flow from its own installation.
+        "entrypoint": f"{flow.fn.__module__}.{flow.fn.__name__}",
+        "version": version("nightschool"),
+        "description": flow.description,
+        "parameter_openapi_schema": flow.parameters.model_dump_for_openapi(),
+        "parameters": (before.parameters if before else {}) | parameters,
+        "tags": sorted({*(before.tags if before else ()), _TAG}),
+    }
+    if before is None:
+        id = await client.create_deployment(await client.create_flow(flow), name, **wanted)
+        changed(f"deployment {name}: registered")
+        return id
+    held = before.model_dump() | {"tags": sorted(before.tags)}
+    if differing := {field: value for field, value in wanted.items() if held[field] != value}:
+        await client.update_deployment(before.id, DeploymentUpdate(**differing))
+    for field, value in differing.items():
+        # Not the parameters as a whole, which hold whatever an operator has typed.
+        if field == "parameters":
+            changed(f"deployment {name}, shards: {held[field].get('shards', 1)} -> {value['shards']}")
+        elif field in ("work_pool_name", "version"):
+            changed(f"deployment {name}, {field}: {held[field]!r} -> {value!r}")
+        else:
+            changed(f"deployment {name}, {field}")
+    return before.id

@@ -1,0 +1,30 @@
+"""Making one run of all the schedules that were missed, on work pools, where no process of ours watches the queue."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec
+
+from prefect.context import FlowRunContext
+from prefect.states import Cancelled, State
+
+from nightschool.tasks.schedules import claim_schedule, overdue, work_of
+
+__all__ = ["collapsing", "overdue", "work_of"]
+
+P = ParamSpec("P")
+
+
+def collapsing(body: Callable[P, None]) -> Callable[P, State[Any] | None]:
+    """End a scheduled run as cancelled if another has started since it was due. It goes under `@flow`."""
+
+    @wraps(body)
+    def unless_covered(*args: P.args, **kwargs: P.kwargs) -> State[Any] | None:
+        context = FlowRunContext.get()
+        run = context.flow_run if context else None
+        # A retry has won its claim already, though a later schedule may have replaced it.
+        if run and run.auto_scheduled and run.run_count <= 1 and (claimant := claim_schedule(run)) != run.id:
+            return Cancelled(message=f"This schedule was missed, and run {claimant} does its work.")
+        body(*args, **kwargs)
+        return None
+
+    return unless_covered

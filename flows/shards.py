@@ -1,0 +1,175 @@
+"""Sharing a stage of a cycle among flow runs, and seeing every shard through."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, cast
+from uuid import UUID
+
+import httpx
+from prefect import get_client, get_run_logger
+from prefect.client.schemas.objects import FlowRun
+from prefect.deployments import run_deployment
+from prefect.exceptions import ObjectNotFound
+from prefect.runtime import flow_run
+from prefect.states import Cancelled, Crashed, State
+
+from nightschool.exceptions import StoreUnavailable
+from nightschool.flows.report import Report, literal
+from nightschool.models.leases import lease
+from nightschool.models.shards import Part, Progress, Result, Share
+from nightschool.tasks import shards
+from nightschool.tasks.maintenance import check_store
+
+SHARD_FLOW = "cycle-shard"
+
+_POLL_SECONDS = 0.5
+_OUTAGE_SECONDS = 60
+
+Steps = Callable[[Report], None]
+
+
+@contextmanager
+def holding(name: str) -> Iterator[None]:
+    """Wait for a lease, and hold it for the block."""
+    with lease(name) as asked:
+        while not asked.held.wait(_OUTAGE_SECONDS):
+            check_store()  # So that an outage ends the wait, as it ends any task.
+            get_run_logger().info("Waiting for another %s to end", name)
+        yield
+
+
+@contextmanager
+def sole_cycle(run: UUID, *, whole: bool) -> Iterator[None]:
+    """Wait for any other cycle to end. If this one does not get to its own end, it can be started again."""
+    with holding(shards.CYCLE_LEASE):
+        shards.begin_cycle(run, flow_run.get_run_count())
+        yield
+        shards.end_cycle(run, whole)
+
+
+def work_on(report: Report, part: Part, of: int, steps: Steps) -> None:
+    """Do one shard and record how it went, unless another run has taken it."""
+    if not shards.take_shard(part, report.run):
+        report.say(f"Shard {part.number} needs nothing: another run has taken it.")
+        return
+    # Under the cycle's id, every attempt finds what the one before it has published.
+    own, started = Report(part.cycle, Share(part.number, of)), time.monotonic()
+    steps(own)
+    by = f"{flow_run.get_name()} on {os.environ.get('PREFECT__WORKER_NAME') or os.uname().nodename}"
+    seconds = time.monotonic() - started
+    shards.finish_shard(part, Result(totals=own.totals, failures=own.failures, by=by, seconds=seconds))
+    report.say(f"# Shard {part.number} of {of}: {part.stage}")
+    report.blocks += own.blocks
+    if report.run != part.cycle:  # The cycle reads every shard's failures from the store.
+        report.failures += own.failures
+
+
+def revival_step(report: Report) -> None:
+    """It has a section only when it has news."""
+    with report.step("Interrupted cycles"):
+        for name in shards.revive_cycle():
+            report.say(f"The cycle {literal(name)} was killed, and is scheduled again.")
+    if report.blocks[-1].startswith("## "):
+        report.blocks.pop()
+
+
+@dataclass
+class _Offer:
+    """A flow run that was created for one attempt at a shard, if one could be."""
+
+    attempts: int
+    run: UUID | None
+    lapses_at: float
+
+
+def share_out(report: Report, stage: str, steps: Steps, count: int, patience: float, form: dict[str, Any]) -> None:
+    """Offer each shard as a flow run, wait until all are done, and sum them up.
+
+    This run does any shard that none has begun after `patience` seconds, so it never waits for a slot that it holds.
+    """
+    with report.step(f"Shards: {stage}"):
+        shards.plan_stage(report.run, stage, count)
+        offers: dict[Part, _Offer] = {}
+        details = Report(report.run)
+        while _any_unfinished(parts := _look(report.run, stage)):
+            free = [one for one in parts if not (one.result or one.taken_by)]
+            for one in free:
+                if one.part not in offers or offers[one.part].attempts != one.attempts:
+                    run = _submit(one, count, form)
+                    offers[one.part] = _Offer(one.attempts, run, time.monotonic() + (patience if run else 0))
+            # From the end, since workers take runs in the order of their making.
+            if lapsed := [one.part for one in free if offers[one.part].lapses_at <= time.monotonic()]:
+                _withdraw(offers[lapsed[-1]].run)
+                work_on(details, lapsed[-1], count, steps)
+            else:
+                time.sleep(_POLL_SECONDS)
+        _sum_up(report, parts)
+        report.blocks += details.blocks
+
+
+def _any_unfinished(parts: list[Progress]) -> bool:
+    return not all(one.result for one in parts)
+
+
+def _look(cycle: UUID, stage: str) -> list[Progress]:
+    deadline = time.monotonic() + _OUTAGE_SECONDS
+    while True:
+        try:
+            parts, dead = shards.check_shards(cycle, stage)
+        except StoreUnavailable:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(_POLL_SECONDS)
+            continue
+        for run in dead:  # Until then it would count against its pool's concurrency limit.
+            _end(run, State.is_running, Crashed(message="Its process died."))
+        return parts
+
+
+def _submit(one: Progress, count: int, form: dict[str, Any]) -> UUID | None:
+    cycle, stage, number = one.part
+    name = f"{flow_run.get_name()}-{stage}-{number}" + (f"-retry-{one.attempts}" if one.attempts else "")
+    try:
+        run = run_deployment(
+            f"{SHARD_FLOW}/{SHARD_FLOW}",
+            parameters={"cycle": str(cycle), "stage": stage, "shard": number, "shards": count, **form},
+            flow_run_name=name,
+            idempotency_key=f"{cycle} {stage} {number} {one.attempts}",
+            timeout=0,
+        )
+    except (ObjectNotFound, httpx.HTTPError) as error:
+        get_run_logger().warning("%s could not be offered to workers (%s), so it runs here", name, type(error).__name__)
+        return None
+    return cast(FlowRun, run).id
+
+
+def _withdraw(run: UUID | None) -> None:
+    if run:
+        _end(run, State.is_scheduled, Cancelled(message="No worker was free, so the cycle did this shard itself."))
+
+
+def _end(run: UUID, only_if: Callable[[State[Any]], bool], state: State[Any]) -> None:
+    """The store decides who has a shard. This only keeps Prefect's picture true, so it may fail."""
+    with suppress(ObjectNotFound, httpx.HTTPError), get_client(sync_client=True) as client:
+        if (present := client.read_flow_run(run).state) and only_if(present):
+            client.set_flow_run_state(run, state, force=True)
+
+
+def _sum_up(report: Report, parts: list[Progress]) -> None:
+    results = [(one, one.result) for one in parts if one.result]
+    totals: Counter[str] = Counter()
+    for _, result in results:
+        totals.update(result["totals"])
+    report.count(totals)
+    rows = (
+        map(str, (one.part.number, literal(it["by"]), one.attempts, round(it["seconds"], 1), len(it["failures"])))
+        for one, it in results
+    )
+    report.table(("Shard", "Run", "Attempts", "Seconds", "Failures"), map(list, rows))
+    for _, result in results:
+        for failure in result["failures"]:
+            report.fail(failure)

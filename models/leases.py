@@ -1,0 +1,57 @@
+"""Advisory locks that last as long as a process lives, by which runs on different machines see each other die."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from nightschool.exceptions import NightschoolError
+from nightschool.models.store import Store, connect
+
+_PING_SECONDS = 1.0
+_TRY_LOCK = "pg_try_advisory_xact_lock(hashtextextended('nightschool lease ' || %s, 0))"
+
+
+class Lease:
+    """A thread takes the lock when it is free, and again after an outage. `held` is set once it has had it.
+
+    The lock is a transaction's, so it works through a pooler. The transaction writes nothing and keeps no snapshot.
+    """
+
+    def __init__(self, name: str) -> None:
+        self.held = threading.Event()
+        self._name = name
+        self._over = threading.Event()
+
+    def _keep(self) -> None:
+        while not self._over.is_set():
+            with suppress(NightschoolError), connect() as store, store.transaction():
+                # A machine that loses power closes no connection, so silence must free the lock too.
+                store.execute("SET LOCAL idle_in_transaction_session_timeout = '60s'")
+                while True:
+                    if store.execute(f"SELECT {_TRY_LOCK} AS taken", (self._name,)).fetchall()[0].taken:
+                        self.held.set()
+                    if self._over.wait(_PING_SECONDS):
+                        return
+            self._over.wait(_PING_SECONDS)
+
+
+@contextmanager
+def lease(name: str) -> Iterator[Lease]:
+    """Ask for a lease, without waiting for it, and give it up when the block ends."""
+    asked = Lease(name)
+    keeper = threading.Thread(target=asked._keep, name="nightschool-lease", daemon=True)
+    keeper.start()
+    try:
+        yield asked
+    finally:
+        asked._over.set()
+        keeper.join()
+
+
+def is_abandoned(store: Store, name: str) -> bool:
+    """Whether nobody holds a lease. If so, nobody can take it until the caller's transaction ends.
+
+    Just after the store has restarted, living holders may not be back yet, so none counts as abandoned.
+    """
+    query = f"SELECT pg_postmaster_start_time() < now() - interval '10 seconds' AND {_TRY_LOCK} AS abandoned"
+    return bool(store.execute(query, (name,)).fetchall()[0].abandoned)

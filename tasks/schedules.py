@@ -1,0 +1,56 @@
+"""The Prefect task by which one scheduled run stands for all that were missed."""
+
+import hashlib
+import json
+from contextlib import suppress
+from datetime import UTC, datetime
+from uuid import UUID
+
+from prefect import get_client
+from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas.objects import FlowRun, StateType
+from prefect.exceptions import ObjectNotFound
+
+from nightschool.models import fleet
+from nightschool.models.store import connect
+from nightschool.tasks.retrying import store_task
+
+
+def overdue(deployments: list[UUID]) -> FlowRunFilter:
+    """The runs of these deployments whose time has come, and which no worker has taken."""
+    return FlowRunFilter.model_validate(
+        {
+            "deployment_id": {"any_": deployments},
+            "state": {"type": {"any_": [StateType.SCHEDULED]}},
+            "expected_start_time": {"before_": datetime.now(UTC)},
+        }
+    )
+
+
+def work_of(run: FlowRun) -> str | None:
+    """Runs with the same work can stand for each other. None can for one that a person started, or for a retry."""
+    if not run.auto_scheduled or (run.state and run.state.is_scheduled() and run.run_count):
+        return None
+    # A run that has started has its defaults filled in, and one that waits does not.
+    given = {name: value for name, value in run.parameters.items() if value and name in ("project", "agent", "force")}
+    return f"{run.deployment_id} {hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()[:16]}"
+
+
+@store_task
+def claim_schedule(run: FlowRun) -> UUID:
+    """Return the run that does this one's work. If that is this one, delete the missed runs that still wait."""
+    work = work_of(run)
+    if not (work and run.deployment_id and run.expected_start_time):
+        return run.id
+    with connect() as store:
+        claimant = fleet.claim_schedule(store, work, run.id, run.expected_start_time)
+    if claimant == run.id:
+        with get_client(sync_client=True) as client:
+            waiting, kept = overdue([run.deployment_id]), 0
+            while page := client.read_flow_runs(flow_run_filter=waiting, offset=kept):
+                missed = [other for other in page if work_of(other) == work]
+                kept += len(page) - len(missed)
+                for other in missed:
+                    with suppress(ObjectNotFound):
+                        client.delete_flow_run(other.id)
+    return claimant

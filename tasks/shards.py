@@ -1,0 +1,106 @@
+"""Prefect tasks that hand out a cycle's shards, and that start again whatever was killed."""
+
+from contextlib import suppress
+from uuid import UUID
+
+from prefect import get_client
+from prefect.exceptions import ObjectNotFound
+from prefect.states import AwaitingRetry
+
+from nightschool.exceptions import StoreUnavailable
+from nightschool.models import error_mining, leases, routing, settings, shards, world_models
+from nightschool.models.shards import MAX_ATTEMPTS, Part, Progress, Result
+from nightschool.models.store import connect
+from nightschool.tasks import routing_policies
+from nightschool.tasks.refit import why_due
+from nightschool.tasks.retrying import store_task
+
+CYCLE_LEASE = "cycle"
+
+
+@store_task
+def begin_cycle(run: UUID, attempt: int) -> None:
+    with connect() as store:
+        shards.begin_cycle(store, run, attempt)
+
+
+@store_task
+def end_cycle(run: UUID, whole: bool) -> None:
+    with connect() as store:
+        shards.end_cycle(store, run, whole=whole)
+
+
+@store_task
+def has_new_work(run: UUID, project: str | None) -> bool:
+    """Whether a refit is due, a failure or an attempt is new, or this cycle has shards already from before a kill."""
+    try:
+        with connect() as store:
+            rules = settings.load(store)
+            return (
+                shards.is_planned(store, run)
+                or any(why_due(agent, rules.world_model) for agent in world_models.agents(store, project))
+                or error_mining.has_unmined(store, project)
+                or any(routing_policies.new_basis(store, name, rules) for name in routing.projects(store, project))
+            )
+    except StoreUnavailable:
+        raise
+    except Exception:  # The step that meets the same error will name it, and the others must still run.
+        return True
+
+
+@store_task
+def plan_stage(cycle: UUID, stage: str, count: int) -> None:
+    with connect() as store:
+        shards.plan(store, cycle, stage, count)
+
+
+@store_task
+def take_shard(part: Part, run: UUID) -> bool:
+    with connect() as store:
+        return shards.take(store, part, run)
+
+
+@store_task
+def finish_shard(part: Part, result: Result) -> None:
+    with connect() as store:
+        shards.finish(store, part, result)
+
+
+def check_shards(cycle: UUID, stage: str) -> tuple[list[Progress], list[UUID]]:
+    """Take back the shards of dead runs, and give up on those with no attempt left. Return all shards, and the dead.
+
+    This is polled, so it is no task: there would be one for every look.
+    """
+    dead = []
+    with connect() as store, store.transaction():
+        for one in shards.progress(store, cycle, stage):
+            if one.result or not one.taken_by or not leases.is_abandoned(store, str(one.taken_by)):
+                continue
+            if shards.free(store, one.part, one.taken_by):
+                dead.append(one.taken_by)
+                if one.attempts >= MAX_ATTEMPTS:
+                    failure = (
+                        f"shard {one.part.number} of stage {stage!r} was killed {one.attempts} times; "
+                        "look for a worker that is out of memory, or deploy with more shards"
+                    )
+                    shards.finish(store, one.part, Result(totals={}, failures=[failure], by="nobody", seconds=0))
+        return shards.progress(store, cycle, stage), dead
+
+
+@store_task
+def revive_cycle() -> list[str]:
+    """Schedule again the run of a cycle that was killed, and return its name. One that was cancelled stays so."""
+    revived = []
+    with connect() as store, store.transaction():
+        if not shards.unfinished_cycles(store) or not leases.is_abandoned(store, CYCLE_LEASE):
+            return []
+        with get_client(sync_client=True) as client:
+            for id, attempt in shards.unfinished_cycles(store).items():
+                with suppress(ObjectNotFound):  # It ran on another server, as `nightschool run` does.
+                    run = client.read_flow_run(id)
+                    # A later attempt than the store knows of is only starting, and has yet to take the lease.
+                    is_dead = run.state_type == "CRASHED" or (run.state_type, run.run_count) == ("RUNNING", attempt)
+                    if is_dead and run.deployment_id and run.run_count < MAX_ATTEMPTS:
+                        client.set_flow_run_state(id, AwaitingRetry(message="Its process died."), force=True)
+                        revived.append(run.name)
+    return revived
