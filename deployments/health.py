@@ -17,7 +17,7 @@ from nightschool.exceptions import NightschoolError
 from nightschool.formats.prompts import MAX_DEFAULTS_A_DAY
 from nightschool.formats.spool import FileSegment, UnreadableSegment, segment_sizes
 from nightschool.home import Home
-from nightschool.models import fleet, health, method_indexes, methods, prompts, schema, settings
+from nightschool.models import health, method_indexes, methods, prompts, schema, settings, work_pools
 from nightschool.models.settings import Schedules
 from nightschool.models.store import Store, connect
 
@@ -85,7 +85,7 @@ def _schema(store: Store) -> Finding:
 
 def _schedules(home: Home, store: Store, schedules: Schedules) -> Iterator[Finding]:
     status = supervisor.status(home)
-    if status.pid is None and (deployed := fleet.deployed(store)):
+    if status.pid is None and (deployed := work_pools.deployed(store)):
         yield _work_pool(store, deployed, schedules)
     elif status.was_killed:
         yield Finding("schedules", "problem", "`up` was killed; run `nightschool up` again")
@@ -97,7 +97,7 @@ def _schedules(home: Home, store: Store, schedules: Schedules) -> Iterator[Findi
                 yield _schedule(status.server, name.replace("_", "-"))
 
 
-def _work_pool(store: Store, deployed: fleet.Fleet, schedules: Schedules) -> Finding:
+def _work_pool(store: Store, deployed: work_pools.Deployed, schedules: Schedules) -> Finding:
     """Judged by what workers have written to the store, so that this needs no login to Prefect."""
     pool, last = f"work pool {deployed.work_pool!r}", health.last_run(store, "catch-up")
     if deployed.schedules != schedules.model_dump():

@@ -20,7 +20,7 @@ from nightschool.exceptions import NightschoolError
 from nightschool.flows.catalog import FLOWS
 from nightschool.formats.text import free_text
 from nightschool.home import Home
-from nightschool.models import fleet, settings
+from nightschool.models import settings, work_pools
 from nightschool.models.store import connect
 
 _TAG = "nightschool"
@@ -49,7 +49,7 @@ async def deploy(home: Home, pool: str, shards: int | None, file: Path | None, c
                 id = await _register(client, name, before, pool, {"shards": shards} if name == "cycle" else {}, changed)
                 if await schedules.set_schedule(client, id, cron := wanted.cron(name), wanted.timezone):
                     changed(f"the schedule of {name}: {f'{cron} ({wanted.timezone})' if cron else 'none'}")
-            fleet.note_deployed(connection, pool, wanted.model_dump())
+            work_pools.note_deployed(connection, pool, wanted.model_dump())
         await schedules.watch_heartbeats(client, _HEARTBEAT_SECONDS, _TAG)
     return shards
 

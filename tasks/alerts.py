@@ -3,7 +3,7 @@
 from prefect import get_client
 from prefect.events import Event
 
-from nightschool.models import alerts, fleet
+from nightschool.models import alerts, work_pools
 from nightschool.models.store import connect
 from nightschool.tasks.retrying import store_task
 
@@ -13,7 +13,7 @@ _BATCH = 200
 @store_task
 def find_work_pool() -> str | None:
     with connect() as store:
-        return deployed.work_pool if (deployed := fleet.deployed(store)) else None
+        return deployed.work_pool if (deployed := work_pools.deployed(store)) else None
 
 
 @store_task

@@ -43,8 +43,12 @@ def mine(store: Store, project: str, *, force: bool = False) -> int:
         spikes = [one for one in active if error_spikes.is_spike(one.last_hour, one.busy_hours, one.hours)]
         error_mining.set_spikes(store, project, spikes)
         _announce(store, project)
-    advice.prune(store, KIND, _KEPT_VERSIONS)
     return taken
+
+
+def prune(store: Store) -> None:
+    """Delete old versions of the advice. This reads every project's, so it is done once after many."""
+    advice.prune(store, KIND, _KEPT_VERSIONS)
 
 
 def decide(store: Store, project: str, ids: Sequence[str], status: Status, decision: Decision) -> list[Pattern]:

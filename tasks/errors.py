@@ -8,7 +8,7 @@ from nightschool.models.errors import Filter, Pattern
 from nightschool.models.shards import WHOLE, Share
 from nightschool.models.store import connect
 from nightschool.tasks.batches import each
-from nightschool.tasks.error_mining import mine
+from nightschool.tasks.error_mining import mine, prune
 from nightschool.tasks.retrying import store_task
 
 _SHOWN = 20
@@ -27,6 +27,8 @@ def mine_failures(project: str | None, force: bool, share: Share = WHOLE) -> tup
     with connect() as store:
         projects = error_mining.projects(store) if project is None else [project]
     taken, failed = each(filter(share.has, projects), lambda store, name: mine(store, name, force=force))
+    with connect() as store:
+        prune(store)
     return sum(taken), dict(failed)
 
 

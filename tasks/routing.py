@@ -25,6 +25,8 @@ def update_policies(
     with connect() as store:
         projects = routing.projects(store, project)
     updated, failed = each(filter(share.has, projects), update)
+    with connect() as store:
+        routing_policies.prune(store)
     return [*filter(None, updated)], dict(failed)
 
 

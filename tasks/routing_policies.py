@@ -42,9 +42,14 @@ def update(store: Store, project: str, *, force: bool = False, run: UUID | None 
         body = {"format": formats.FORMAT, "agents": {formats.task_digest(one.task): one.agent for one in still_open}}
         if body != advice.served(store, keys.open_routes).body:
             advice.publish(store, keys.open_routes, body, {})
+    return True
+
+
+def prune(store: Store) -> None:
+    """Delete old versions of the advice. This reads every project's, so it is done once after many."""
+    keys = formats.keys("")
     advice.prune(store, keys.policy.kind, _KEPT_VERSIONS)
     advice.prune(store, keys.open_routes.kind, 1)
-    return True
 
 
 def new_basis(store: Store, project: str, rules: Settings, *, force: bool = False) -> list[Any] | None:

@@ -11,7 +11,7 @@ from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import FlowRun, StateType
 from prefect.exceptions import ObjectNotFound
 
-from nightschool.models import fleet
+from nightschool.models import work_pools
 from nightschool.models.store import connect
 from nightschool.tasks.retrying import store_task
 
@@ -43,7 +43,7 @@ def claim_schedule(run: FlowRun) -> UUID:
     if not (work and run.deployment_id and run.expected_start_time):
         return run.id
     with connect() as store:
-        claimant = fleet.claim_schedule(store, work, run.id, run.expected_start_time)
+        claimant = work_pools.claim_schedule(store, work, run.id, run.expected_start_time)
     if claimant == run.id:
         with get_client(sync_client=True) as client:
             waiting, kept = overdue([run.deployment_id]), 0

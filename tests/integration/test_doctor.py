@@ -9,7 +9,7 @@ import pytest
 from nightschool import Recorder
 from nightschool.deployments.health import examine
 from nightschool.formats.advice import Key
-from nightschool.models import advice, fleet, health, settings
+from nightschool.models import advice, health, settings, work_pools
 from tests.harness import ZEROS, cli, invoke, run_agent
 
 
@@ -27,9 +27,8 @@ def report(store, process, backlog, seconds_ago):
     """Report as a recorder on another machine does."""
     at = int((time.time() - seconds_ago) * 1e6)
     status = {"id": str(uuid.uuid5(uuid.NAMESPACE_DNS, process)), "process": process, "dropped": {}, "advice": {}}
-    store.execute(
-        "SELECT nightschool.ingest_report('shop', %s)", [json.dumps([status | {"backlog": backlog, "at": at}])]
-    )
+    reports = json.dumps([status | {"backlog": backlog, "at": at}])
+    store.execute("SELECT nightschool.ingest_report('shop', %s)", [reports])
 
 
 def test_lag_is_how_long_a_recorder_anywhere_has_had_a_backlog_that_never_shrank(home, store):
@@ -56,13 +55,13 @@ def test_the_json_has_the_age_of_the_newest_event_and_of_each_kind_of_advice(sto
 
 
 def test_a_fleet_is_judged_by_its_catch_ups_and_not_by_up(home, store):
-    fleet.note_deployed(store, "night", settings.load(store).schedules.model_dump())
+    work_pools.note_deployed(store, "night", settings.load(store).schedules.model_dump())
     assert problems_in(home) == {}
     store.execute("UPDATE nightschool.settings SET at = now() - interval '50 minutes'")
     assert "no catch-up on the work pool 'night'" in problems_in(home)["schedules"]
     health.note_run(store, "catch-up", uuid.uuid4(), None)
     assert problems_in(home) == {}
-    fleet.note_deployed(store, "night", {"cycle": "0 4 * * *"})
+    work_pools.note_deployed(store, "night", {"cycle": "0 4 * * *"})
     assert "run `nightschool deploy`" in problems_in(home)["schedules"]
 
 

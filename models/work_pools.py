@@ -9,7 +9,7 @@ from psycopg.types.json import Jsonb
 from nightschool.models.store import Store
 
 
-class Fleet(NamedTuple):
+class Deployed(NamedTuple):
     """What `deploy` last registered, and when that changed."""
 
     work_pool: str
@@ -25,9 +25,9 @@ def note_deployed(store: Store, work_pool: str, schedules: dict[str, Any]) -> No
     )
 
 
-def deployed(store: Store) -> Fleet | None:
+def deployed(store: Store) -> Deployed | None:
     row = store.execute("SELECT body, at FROM nightschool.settings WHERE source = 'deploy'").fetchone()
-    return Fleet(**row.body, at=row.at) if row else None
+    return Deployed(**row.body, at=row.at) if row else None
 
 
 def claim_schedule(store: Store, work: str, run: UUID, due: datetime) -> UUID:
