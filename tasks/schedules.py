@@ -31,8 +31,7 @@ def work_of(run: FlowRun) -> str | None:
     """Runs with the same work can stand for each other. None can for one that a person started, or for a retry."""
     if not run.auto_scheduled or (run.state and run.state.is_scheduled() and run.run_count):
         return None
-    # A run that has started has its defaults filled in, and one that waits does not.
-    given = {name: value for name, value in run.parameters.items() if value and name in ("project", "agent", "force")}
+    given = {name: value for name, value in run.parameters.items() if value is not None}
     return f"{run.deployment_id} {hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()[:16]}"
 
 

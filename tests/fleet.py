@@ -8,7 +8,6 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
 import psutil
-from prefect.workers.process import ProcessWorker
 
 from nightschool import Recorder
 from nightschool.deployments import processes
@@ -70,6 +69,15 @@ class Fleet(Service):
         which = {"deployment_id": {"any_": [self.deployment(flow)["id"]]}, **filters}
         return self.post("/flow_runs/filter", flow_runs=which)
 
+    def patch(self, path, **fields):
+        with self.client() as client:
+            eventually(lambda: client.patch(path, json=fields).is_success)
+
+    def finished(self, run):
+        eventually(lambda: self.state(run) in ("COMPLETED", "FAILED", "CRASHED"), 300)
+        own = {"flow_run_id": {"any_": [run]}, "type": {"any_": ["markdown"]}}
+        return self.state(run), "".join(one["data"] for one in self.post("/artifacts/filter", artifacts=own))
+
     def miss_catch_ups(self, count):
         """Leave scheduled runs overdue, as an outage of the workers does. Returns a way to read their states."""
         start = datetime(datetime.now(UTC).year - 1, 1, 1, 12, tzinfo=UTC)
@@ -85,6 +93,8 @@ def running_fleet(folder, url, quick=False):
 
     A `quick` pool names the command of its runs, which spares each a second process that looks for code to pull.
     """
+    from prefect.workers.process import ProcessWorker  # Slow, and the benchmarks import this module.
+
     fleet = Fleet(folder, url)
     (folder / "nightschool.toml").write_text(SETTINGS)
     with Server(fleet.home, fleet.port).start(temporary=True) as process:

@@ -53,8 +53,7 @@ def test_deploy_says_what_changed_and_keeps_what_operators_set(fleet):
     fleet.post(f"/deployments/{refit}/schedules", [{"schedule": {"cron": "0 4 1 1 *"}}])
     fleet.post(f"/deployments/{refit}/pause_deployment")
     edits = {"parameters": {"shards": 3, "patience": 300}, "job_variables": {"env": {"OMP_NUM_THREADS": "1"}}}
-    with fleet.client() as client:
-        eventually(lambda: client.patch(f"/deployments/{cycle}", json=edits).is_success)
+    fleet.patch(f"/deployments/{cycle}", **edits)
 
     changes = [line for line in fleet.deploy("--shards", 2).stdout.splitlines() if line.startswith("Changed")]
     assert changes == ["Changed deployment cycle, shards: 3 -> 2"]
@@ -125,11 +124,10 @@ def test_twelve_missed_schedules_cause_one_catch_up_which_notifies_as_the_docs_s
         store.execute("ALTER TABLE nightschool.advice DROP CONSTRAINT IF EXISTS sabotage")
         alerts.add(store, 'a "shop"', "budget.warning", "day", "today", {"limit": 5})
 
-        with fleet.client() as client:
-            client.patch(f"/work_pools/{POOL}", json={"is_paused": True}).raise_for_status()
-            states = fleet.miss_catch_ups(12)
-            assert states() == ["SCHEDULED"] * 12
-            client.patch(f"/work_pools/{POOL}", json={"is_paused": False}).raise_for_status()
+        fleet.patch(f"/work_pools/{POOL}", is_paused=True)
+        states = fleet.miss_catch_ups(12)
+        assert states() == ["SCHEDULED"] * 12
+        fleet.patch(f"/work_pools/{POOL}", is_paused=False)
         if not fleet.workers:
             fleet.start_worker("first", limit=2)
         eventually(lambda: set(states()) <= {"COMPLETED", "CANCELLED", "FAILED", "CRASHED"}, 200)
