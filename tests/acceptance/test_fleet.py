@@ -18,7 +18,8 @@ from nightschool.models.store import connect
 from tests.fleet import POOL, learned, record_day, running_fleet, stalled
 from tests.harness import ROOT, count, eventually
 
-pytestmark = pytest.mark.xdist_group("fleet")
+# Each flow run is a process that imports Prefect, which takes a minute on a crowded machine.
+pytestmark = [pytest.mark.xdist_group("fleet"), pytest.mark.timeout(900)]
 PASSWORD = "hunter2-of-the-store"
 
 
