@@ -29,9 +29,8 @@ def update(store: Store, project: str, *, force: bool = False, run: UUID | None 
         advice.lock_key(store, keys.policy)
         if advice.published_by(store, keys.policy, run):
             return True
-        rules, activity = settings.load(store), routing.activity(store, project)
-        basis = [activity, rules.routing.model_dump(), rules.kelly.model_dump()]
-        if activity is None or (not force and basis == routing.newest_basis(store, project)):
+        rules = settings.load(store)
+        if not (basis := new_basis(store, project, rules, force=force)):
             return False
         attempts = routing.recent_attempts(store, project)
         beliefs = learning.learn(_history(_usable(attempts)))
@@ -43,9 +42,22 @@ def update(store: Store, project: str, *, force: bool = False, run: UUID | None 
         body = {"format": formats.FORMAT, "agents": {formats.task_digest(one.task): one.agent for one in still_open}}
         if body != advice.served(store, keys.open_routes).body:
             advice.publish(store, keys.open_routes, body, {})
+    return True
+
+
+def prune(store: Store) -> None:
+    """Delete old versions of the advice. This reads every project's, so it is done once after many."""
+    keys = formats.keys("")
     advice.prune(store, keys.policy.kind, _KEPT_VERSIONS)
     advice.prune(store, keys.open_routes.kind, 1)
-    return True
+
+
+def new_basis(store: Store, project: str, rules: Settings, *, force: bool = False) -> list[Any] | None:
+    """What a new policy would be learned from, or None if the newest one was learned from just that."""
+    if (activity := routing.activity(store, project)) is None:
+        return None
+    basis = [activity, rules.routing.model_dump(), rules.kelly.model_dump()]
+    return basis if force or basis != routing.newest_basis(store, project) else None
 
 
 def policy_of(beliefs: Beliefs, rules: Settings) -> Policy:
