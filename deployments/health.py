@@ -17,7 +17,7 @@ from nightschool.exceptions import NightschoolError
 from nightschool.formats.prompts import MAX_DEFAULTS_A_DAY
 from nightschool.formats.spool import FileSegment, UnreadableSegment, segment_sizes
 from nightschool.home import Home
-from nightschool.models import health, method_indexes, methods, prompts, schema, settings, work_pools
+from nightschool.models import freezes, health, method_indexes, methods, prompts, schema, settings, work_pools
 from nightschool.models.settings import Schedules
 from nightschool.models.store import Store, connect
 
@@ -64,6 +64,7 @@ def examine(home: Home) -> Health:
                 found.checks += _schedules(home, store, schedules)
                 found.checks += [_last_cycle(store, schedules), *_spool(store, spool), _lag(found.ingest)]
                 found.checks += [_drops(store), *_ages(found.advice), *_prompts(store), *_methods(store)]
+                found.checks += _freezes(store)
                 return found
     except NightschoolError as error:
         found.checks.append(Finding("store", "problem", str(error)))
@@ -73,11 +74,7 @@ def examine(home: Home) -> Health:
 
 
 def _schema(store: Store) -> Finding:
-    try:
-        found = schema.version(store)
-    except NightschoolError as error:
-        return Finding("schema", "problem", str(error))
-    if found != schema.HEAD:
+    if (found := schema.version(store)) != schema.HEAD:
         state = f"at revision {found}, not {schema.HEAD}" if found else "not set up yet"
         return Finding("schema", "problem", f"{state}; run `nightschool up`, or on a fleet `deploy`")
     return Finding("schema", "ok", f"revision {found}")
@@ -209,6 +206,11 @@ def _drops(store: Store) -> Finding:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in dropped.items())
         return Finding("dropped events", "problem", f"in the last 24 hours: {reasons}")
     return Finding("dropped events", "ok", "none in the last 24 hours")
+
+
+def _freezes(store: Store) -> Iterator[Finding]:
+    for one in freezes.listed(store):
+        yield Finding("frozen", "note", f"project {one.project!r}, by {one.by} at {_time(one.at)}: {one.reason}")
 
 
 def _prompts(store: Store) -> Iterator[Finding]:

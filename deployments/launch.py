@@ -21,7 +21,7 @@ class Outcome(NamedTuple):
 
 def run_flow(home: Home, flow: str, parameters: Mapping[str, object]) -> Outcome:
     """Run a flow in a child process, where Prefect sees only this home's settings, and wait for it."""
-    with store.running(home), _server(home) as (server, starting):
+    with store.opened(home), _server(home) as (server, starting):
         command = ("nightschool.deployments.single_run", flow, json.dumps(parameters))
         with processes.spawn(home, "run", command, server.environment(), stdout=subprocess.PIPE) as child:
             try:

@@ -18,6 +18,7 @@ from nightschool.deployments.prefect_client import wait_for_server
 from nightschool.deployments.prefect_server import HEARTBEAT_SECONDS
 from nightschool.exceptions import NightschoolError
 from nightschool.flows.catalog import FLOWS
+from nightschool.flows.maintenance import TAG
 from nightschool.models import settings
 from nightschool.models.store import connect
 
@@ -44,7 +45,7 @@ async def serve(served: Path) -> None:
 
 
 async def _register(runner: Runner, client: PrefectClient, name: str) -> UUID:
-    deployment = await FLOWS[name].ato_deployment(name, entrypoint_type=EntrypointType.MODULE_PATH)
+    deployment = await FLOWS[name].ato_deployment(name, tags=[TAG], entrypoint_type=EntrypointType.MODULE_PATH)
     with suppress(ObjectNotFound):
         # Registering would otherwise undo what operators have set in the UI.
         present = await client.read_deployment_by_name(f"{name}/{name}")

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from functools import partial
 
 from nightschool.deployments import postgres
-from nightschool.formats import shipping
-from nightschool.formats.advice import read_cached, remove_cached_except, write_cached
+from nightschool.formats import methods, shipping
+from nightschool.formats.advice import NO_ADVICE, read_cached, remove_cached_except, write_cached
 from nightschool.home import Home
-from nightschool.models import advice, schema
+from nightschool.models import advice, freezes, schema
 from nightschool.models.store import Store, connect
 
 
@@ -37,9 +37,8 @@ def _publish_to_disk(home: Home) -> None:
     """The embedded store may be about to stop, so leave its advice where this home's agents will still find it."""
     folder = home.folder(home.advice.name)
     with connect(home) as store:
-        served = advice.served_keys(store)
-        for key, tag in served.items():
-            cached = read_cached(folder, key)
-            if cached is None or cached.tag != tag:
-                write_cached(folder, key, advice.served(store, key))
+        # A frozen project needs a word on methods even if it has none, or its agents would use the global ones.
+        served = advice.served_keys(store) + [methods.key_of(one.project) for one in freezes.listed(store)]
+        for key, copy in advice.news(store, {key: read_cached(folder, key) or NO_ADVICE for key in served}).items():
+            write_cached(folder, key, copy)
     remove_cached_except(folder, served)

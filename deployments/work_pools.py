@@ -18,12 +18,12 @@ from prefect.settings import get_current_settings
 from nightschool.deployments import schedules, store
 from nightschool.exceptions import NightschoolError
 from nightschool.flows.catalog import FLOWS
+from nightschool.flows.maintenance import TAG
 from nightschool.formats.text import free_text
 from nightschool.home import Home
 from nightschool.models import settings, work_pools
 from nightschool.models.store import connect
 
-_TAG = "nightschool"
 # Prefect's default, which workers keep unless they are told otherwise.
 _HEARTBEAT_SECONDS = 180
 
@@ -50,7 +50,7 @@ async def deploy(home: Home, pool: str, shards: int | None, file: Path | None, c
                 if await schedules.set_schedule(client, id, cron := wanted.cron(name), wanted.timezone):
                     changed(f"the schedule of {name}: {f'{cron} ({wanted.timezone})' if cron else 'none'}")
             work_pools.note_deployed(connection, pool, wanted.model_dump())
-        await schedules.watch_heartbeats(client, _HEARTBEAT_SECONDS, _TAG)
+        await schedules.watch_heartbeats(client, _HEARTBEAT_SECONDS, TAG)
     return shards
 
 
@@ -120,7 +120,7 @@ async def _register(
         "description": flow.description,
         "parameter_openapi_schema": flow.parameters.model_dump_for_openapi(),
         "parameters": (before.parameters if before else {}) | parameters,
-        "tags": sorted({*(before.tags if before else ()), _TAG}),
+        "tags": sorted({*(before.tags if before else ()), TAG}),
     }
     if before is None:
         id = await client.create_deployment(await client.create_flow(flow), name, **wanted)

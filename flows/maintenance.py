@@ -4,13 +4,16 @@ from prefect import flow
 
 from nightschool.flows.report import Report, reporting
 from nightschool.flows.schedules import collapsing
-from nightschool.tasks.maintenance import KEPT_VERSIONS, REPORT_DAYS, prune_old_rows, ship_spool
+from nightschool.tasks.maintenance import ship_spool
+from nightschool.tasks.retention import delete_old_rows, delete_old_runs
+
+TAG = "nightschool"  # Every deployment bears it, so that its runs can be told from others on a shared server.
 
 
 @flow(name="maintain")
 @collapsing
 def maintain() -> None:
-    """Ship events that dead agents left in the spool, and delete old model versions."""
+    """Ship events that dead agents left in the spool, and delete old events, advice and flow runs."""
     with reporting() as report:
         spool_step(report)
         prune_step(report)
@@ -25,7 +28,7 @@ def spool_step(report: Report) -> None:
 
 
 def prune_step(report: Report) -> None:
-    with report.step("Old rows"):
-        versions, reports = prune_old_rows()
-        report.say(f"Model versions deleted, beyond each agent's newest {KEPT_VERSIONS}: {versions:,}.")
-        report.say(f"Reports deleted, of recorders silent for {REPORT_DAYS} days: {reports:,}.")
+    with report.step("Old rows deleted"):
+        report.count(delete_old_rows())
+    with report.step("Old flow runs deleted"):
+        report.count({"Runs": delete_old_runs(TAG)})

@@ -1,5 +1,6 @@
 """Publishing, holding and withdrawing advice of any kind."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 from uuid import UUID
@@ -37,7 +38,13 @@ class Move:
 
 def lock_key(store: Store, key: Key) -> None:
     """Keep others from publishing or moving this advice until the transaction ends."""
+    lock(store, "advice", key.project, shared=True)
     lock(store, "advice", *key)
+
+
+def lock_project(store: Store, project: str) -> None:
+    """The same for all of a project's advice."""
+    lock(store, "advice", project)
 
 
 def publish(store: Store, key: Key, body: Any, evidence: Any, run: UUID | None = None) -> int:
@@ -77,13 +84,17 @@ def served(store: Store, key: Key) -> Advice:
     return Advice(*row) if row else NO_ADVICE
 
 
-def served_keys(store: Store) -> dict[Key, str]:
-    """The tag of everything that is served."""
-    rows = store.execute(
-        """SELECT project, kind, name, tag::text
-           FROM nightschool.serving JOIN nightschool.advice USING (project, kind, name, version)"""
-    )
-    return {Key(*row[:3]): row.tag for row in rows}
+def served_keys(store: Store) -> list[Key]:
+    rows = store.execute("SELECT project, kind, name FROM nightschool.serving WHERE version IS NOT NULL")
+    return [Key(*row) for row in rows]
+
+
+def news(store: Store, held: Mapping[Key, Advice]) -> dict[Key, Advice]:
+    """What an agent that holds these copies would be sent."""
+    tags = Jsonb([key._asdict() | {"tag": copy.tag} for key, copy in held.items()])
+    return {
+        Key(*row[:3]): Advice(*row[3:]) for row in store.execute("SELECT * FROM nightschool.read_advice(%s)", (tags,))
+    }
 
 
 def roll_back(store: Store, key: Key, decision: Decision) -> Move:
@@ -142,14 +153,14 @@ def audit(store: Store, key: Key, action: str, decision: Decision, detail: dict[
     )
 
 
-def prune(store: Store, kind: str, keep: int) -> int:
-    """Delete old versions, keeping the newest `keep`, and the served one with the `keep` before it."""
+def prune(store: Store, kind: str | None, keep: int) -> int:
+    """Delete old versions of one kind or all, but the newest `keep`, and the served one with the `keep` before it."""
     return store.execute(
         """DELETE FROM nightschool.advice a
            USING nightschool.serving s,
                  LATERAL (SELECT max(version) AS newest FROM nightschool.advice n
                           WHERE (n.project, n.kind, n.name) = (s.project, s.kind, s.name)) n
-           WHERE (a.project, a.kind, a.name) = (s.project, s.kind, s.name) AND s.kind = %(kind)s
+           WHERE (a.project, a.kind, a.name) = (s.project, s.kind, s.name) AND s.kind = coalesce(%(kind)s, s.kind)
              AND a.version <= n.newest - %(keep)s
              AND (s.version IS NULL OR a.version NOT BETWEEN s.version - %(keep)s AND s.version)""",
         {"kind": kind, "keep": keep},

@@ -181,9 +181,16 @@ def _newest_entry(store: Store) -> int:
 def _forget_totals(store: Store) -> None:
     with store.transaction():
         _begin(store)
+        # Which tasks succeeded is kept and checked again, because old outcomes may have been deleted since.
         store.execute(
             """DELETE FROM nightschool.daily_spend; DELETE FROM nightschool.scope_spend;
-               DELETE FROM nightschool.paid_tasks; UPDATE nightschool.ledger_marks SET entry = 0"""
+               INSERT INTO nightschool.daily_spend
+               SELECT day, project, agent, model, task_type, 0, 0, 0, 0, 0, 0, 0, 0, count(*)
+               FROM nightschool.paid_tasks WHERE succeeded GROUP BY 1, 2, 3, 4, 5;
+               DELETE FROM nightschool.paid_tasks WHERE NOT succeeded;
+               INSERT INTO nightschool.tasks_to_recount (project, task)
+               SELECT project, task FROM nightschool.paid_tasks;
+               UPDATE nightschool.ledger_marks SET entry = 0"""
         )
 
 

@@ -13,7 +13,7 @@ from nightschool.models.store import Store, lock
 
 _WHERE = "WHERE (%(project)s::text IS NULL OR project = %(project)s) AND (%(agent)s::text IS NULL OR agent = %(agent)s)"
 EXPORTS: dict[str, LiteralString] = {
-    "transitions": f"""SELECT project, agent, task, at, action, ok, previous, states
+    "transitions": f"""SELECT project, agent, task, at, action, ok, previous, states, extras
                        FROM nightschool.transitions {_WHERE} ORDER BY project, agent, at, id""",
     "outcomes": f"SELECT * FROM nightschool.attempts {_WHERE} ORDER BY project, started_at, task, attempt",
     "rankings": f"SELECT project, agent, task, at, scores FROM nightschool.rankings {_WHERE} ORDER BY project, at, id",
@@ -37,6 +37,8 @@ def export(store: Store, what: str, project: str | None, agent: str | None) -> G
             if "states" in row:
                 states = events.STATES.unpack(row.pop("states"))
                 row["state_before"], row["state_after"] = states[:STATE_DIM], states[STATE_DIM:]
+                if row["extras"] is None:
+                    del row["extras"]
             yield row
 
 

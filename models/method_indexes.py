@@ -32,6 +32,11 @@ def save_vectors(store: Store, embedder: str, by_text: Mapping[str, bytes]) -> N
     )
 
 
+def delete_vectors(store: Store, texts: Iterable[str]) -> None:
+    query = "DELETE FROM nightschool.method_vectors WHERE digest IN (SELECT unnest(%b::uuid[]))"
+    store.execute(query, (list(map(_digest, texts)),))
+
+
 def publish(store: Store, project: str, body: MethodAdvice, data: bytes, evidence: Mapping[str, Any]) -> int | None:
     """Serve a new version and return its number, or None if it is what agents have. Hold the key's lock."""
     before = advice.served(store, key_of(project)).body

@@ -105,7 +105,7 @@ def changing(store: Store, lineage: Lineage) -> Iterator[Lineage]:
     with store.transaction():
         advice.lock_key(store, key_of(lineage.project))
         yield one_lineage(store, lineage.project, lineage.name, lineage.number)
-        _publish(store, lineage.project)
+        publish(store, lineage.project)
 
 
 def add_version(store: Store, lineage: Lineage, text: str, source: str, author: str | None) -> int:
@@ -127,7 +127,7 @@ def set_control(store: Store, lineage: Lineage, version: int, *, pinned: bool) -
     )
 
 
-def _publish(store: Store, project: str) -> None:
+def publish(store: Store, project: str) -> None:
     rows = store.execute(
         """SELECT l.name, l.digest, l.lineage, l.control, t.id AS trial, t.salt::text, v.text AS variant_text,
                   CASE WHEN l.control <> l.lineage THEN c.text END AS control_text

@@ -7,6 +7,7 @@ from dataclasses import replace
 from datetime import datetime
 from operator import itemgetter
 from typing import Any, LiteralString, NamedTuple
+from uuid import UUID
 
 from nightschool.exceptions import NightschoolError
 from nightschool.formats import routing
@@ -57,6 +58,15 @@ def activity(store: Store, project: str) -> list[int] | None:
         {"project": project, "window": WINDOW},
     ).fetchall()[0]
     return list(row[:4]) if row.routes or row.several_agents else None
+
+
+def window_start(store: Store, project: str) -> datetime | None:
+    """When the oldest turn that routing learns from began, or None if the project has no choice of agents."""
+    if activity(store, project) is None:
+        return None
+    query = "SELECT min(at) FROM (SELECT at FROM nightschool.turns WHERE project = %s ORDER BY at DESC LIMIT %s) newest"
+    start: datetime | None = store.execute(query, (project, WINDOW)).fetchall()[0][0]
+    return start
 
 
 def recent_attempts(store: Store, project: str) -> list[Attempt]:
@@ -146,7 +156,7 @@ def pin(store: Store, project: str, agent: str, task_type: str | None, decision:
                 OR EXISTS (SELECT FROM nightschool.turns WHERE project = %(project)s AND agent = %(agent)s)"""
         if not store.execute(known, {"project": project, "agent": agent}).fetchall()[0][0]:
             raise NightschoolError(f"project {project!r} has never offered or used an agent {agent!r}; check the name")
-        _publish_pins(store, project, pins(store, project) | {task_type or routing.ANY_TYPE: agent}, decision)
+        publish_pins(store, project, pins(store, project) | {task_type or routing.ANY_TYPE: agent}, decision.run)
         advice.audit(store, key, "pin", decision, {"agent": agent, "task_type": task_type})
 
 
@@ -160,7 +170,7 @@ def release(store: Store, project: str, decision: Decision) -> str:
             return "released already"
         held = served_evidence(store, project)[1]
         if pinned := pins(store, project):
-            _publish_pins(store, project, {}, decision)
+            publish_pins(store, project, {}, decision.run)
             # A run has one audit entry of its own, which goes to the hold if there is one.
             advice.audit(store, keys.pins, "release", replace(decision, run=None) if held else decision, pinned)
             ended.append("the pins are removed")
@@ -173,6 +183,6 @@ def release(store: Store, project: str, decision: Decision) -> str:
     return ", and ".join(ended)
 
 
-def _publish_pins(store: Store, project: str, agents: dict[str, str], decision: Decision) -> None:
+def publish_pins(store: Store, project: str, agents: dict[str, str], run: UUID | None = None) -> None:
     body = {"format": routing.FORMAT, "agents": agents}
-    advice.publish(store, routing.keys(project).pins, body, {}, decision.run)
+    advice.publish(store, routing.keys(project).pins, body, {}, run)

@@ -2,10 +2,15 @@
 
 import random
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from psycopg.errors import DeadlockDetected, LockNotAvailable
+from psycopg.rows import namedtuple_row
+from psycopg.sql import SQL
 
 from nightschool.exceptions import NightschoolError, StoreUnavailable
+from nightschool.models import catalog
 from nightschool.models.store import HEAD as HEAD
 from nightschool.models.store import MIGRATIONS, Store, lock
 from nightschool.models.store import version as version
@@ -36,29 +41,53 @@ def migrate(store: Store) -> None:
 
 
 def _upgrade(store: Store) -> None:
+    with _changing(store) as (own, upgrade):
+        if version(own) != HEAD:  # Or else whoever had the lock has done it.
+            own.execute(f"SET LOCAL lock_timeout = '{_LOCK_WAIT}'")
+            upgrade(HEAD)
+
+
+@contextmanager
+def rebuilt(store: Store, revision: str, before: Callable[[Store], None] | None) -> Iterator[Store]:
+    """Yield a connection on which the store is empty and at this revision, and then migrate what the block put in.
+
+    All of it is one transaction, in which `before` sees the store as it was, with no one else writing.
+    """
+    if not any((MIGRATIONS / "versions").glob(f"r{revision}_*.py")):
+        raise NightschoolError(f"there is no schema {revision!r}")
+    with _changing(store) as (own, upgrade):
+        own.execute(SQL("LOCK {}").format(SQL(", ").join(map(catalog.qualified, catalog.tables(own)))))
+        if before:
+            before(own)
+        own.execute("DROP SCHEMA nightschool, nightschool_agent CASCADE")
+        upgrade(revision)
+        yield own
+        upgrade(HEAD)
+
+
+@contextmanager
+def _changing(store: Store) -> Iterator[tuple[Store, Callable[[str], None]]]:
+    """A second connection, in a transaction that holds the migration lock, and a way to upgrade to a revision on it."""
     from alembic import command
     from alembic.config import Config
     from sqlalchemy import NullPool, create_engine
     from sqlalchemy.exc import DBAPIError
 
-    def second_connection() -> Store:
-        return Store.connect(store.info.dsn, password=store.info.password or None, prepare_threshold=None)
+    def upgrade(revision: str) -> None:
+        own.execute("CREATE SCHEMA IF NOT EXISTS nightschool")
+        command.upgrade(config, revision)
 
     config = Config()
     config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-    engine = create_engine("postgresql+psycopg://", creator=second_connection, poolclass=NullPool)
-    try:
-        with store.transaction():
-            lock(store, "migrate")
-            if version(store) == HEAD:  # Whoever had the lock has done it.
-                return
-            with engine.begin() as connection:
-                connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{_LOCK_WAIT}'")
-                connection.exec_driver_sql("CREATE SCHEMA IF NOT EXISTS nightschool")
+    password = store.info.password or None
+    with Store.connect(store.info.dsn, password=password, prepare_threshold=None, row_factory=namedtuple_row) as own:
+        try:
+            with create_engine("postgresql+psycopg://", creator=lambda: own, poolclass=NullPool).begin() as connection:
                 config.attributes["connection"] = connection
-                command.upgrade(config, "head")
-    except DBAPIError as error:
-        raise error.orig or error from None
+                lock(own, "migrate")
+                yield own, upgrade
+        except DBAPIError as error:
+            raise error.orig or error from None
 
 
 def _check_server(store: Store) -> None:

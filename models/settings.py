@@ -21,6 +21,7 @@ from nightschool.models.method_settings import (
     MemorySettings,
 )
 from nightschool.models.prompt_settings import EvolutionSettings
+from nightschool.models.retention_settings import RetentionSettings
 from nightschool.models.routing_settings import KellySettings, RoutingSettings
 from nightschool.models.sections import Section, TimeZone
 from nightschool.models.steering_settings import SteeringSettings
@@ -69,6 +70,7 @@ class Settings(Section):
     schedules: Schedules = Schedules()
     world_model: WorldModelSettings = WorldModelSettings()
     steering: SteeringSettings = SteeringSettings()
+    retention: RetentionSettings = RetentionSettings()
     budget: BudgetSettings = BudgetSettings()
     evolution: EvolutionSettings = EvolutionSettings()
     routing: RoutingSettings = RoutingSettings()

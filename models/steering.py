@@ -121,7 +121,7 @@ def move(store: Store, trial: Trial, state: State, reason: str, decision: Decisi
     event = "started" if state == "running" else state
     advice.audit(store, Key(trial.project, KIND, trial.agent), event, decision, detail)
     alert(store, trial, event, reason)
-    _publish(store, trial.project)
+    publish(store, trial.project)
 
 
 def alert(store: Store, trial: Trial, event: str, reason: str) -> None:
@@ -129,7 +129,7 @@ def alert(store: Store, trial: Trial, event: str, reason: str) -> None:
     alerts.add(store, trial.project, f"{KIND}.{event}", trial.agent, str(trial.number), payload)
 
 
-def _publish(store: Store, project: str) -> None:
+def publish(store: Store, project: str) -> None:
     key = key_of(project)
     advice.lock_key(store, key)
     opened = [trial for trial in trials(store, project, None) if trial.is_open]

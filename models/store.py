@@ -64,6 +64,7 @@ def _options(url: str | None) -> dict[str, Any]:
     return {"connect_timeout": 10, "application_name": "nightschool", **given, "client_encoding": "utf8"}
 
 
-def lock(store: Store, *names: str) -> None:
-    """Wait for an exclusive lock on these names until the transaction ends. A killed holder frees it at once."""
-    store.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s::text[]::text, 0))", (["nightschool", *names],))
+def lock(store: Store, *names: str, shared: bool = False) -> None:
+    """Wait for a lock on these names until the transaction ends. A killed holder frees it at once."""
+    take = "pg_advisory_xact_lock_shared" if shared else "pg_advisory_xact_lock"
+    store.execute(f"SELECT {take}(hashtextextended(%s::text[]::text, 0))", (["nightschool", *names],))

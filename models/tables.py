@@ -83,6 +83,7 @@ class Turn(Table, table=True):
     approach: str | None = text()
     resume: bool
     at: datetime = time()
+    stored_at: datetime = time()
 
 
 class Outcome(Table, table=True):
@@ -196,6 +197,16 @@ class Serving(Table, table=True):
     name: str = text(key=True)
     version: int | None
     held: bool
+
+
+class Freeze(Table, table=True):
+    """A project whose agents get defaults, and whose experiments wait."""
+
+    __tablename__ = "freezes"
+    project: str = text(key=True)
+    actor: str = text()
+    reason: str = text()
+    at: datetime = time()
 
 
 class AuditEntry(Table, table=True):

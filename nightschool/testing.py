@@ -262,7 +262,7 @@ class _NoLink(Link):
     def writer(self, project: str) -> Writer:
         return self._list
 
-    def ask(self, errand: Errand, timeout: float, *, patient: bool = True) -> Request:
+    def ask(self, errand: Errand, timeout: float, project: str | None = None, *, patient: bool = True) -> Request:
         request = Request(errand, float("inf"))
         request.done.set_result(True)
         return request

@@ -2,12 +2,10 @@
 
 from uuid import UUID
 
-from nightschool.formats.world_models import FLEET
-from nightschool.models import advice, settings, world_models
+from nightschool.models import settings, world_models
 from nightschool.models.store import connect
 from nightschool.tasks import fleet_refit
 from nightschool.tasks.fleet_refit import FleetRefit
-from nightschool.tasks.maintenance import KEPT_VERSIONS
 from nightschool.tasks.retrying import store_task
 
 
@@ -28,6 +26,4 @@ def find_due_fleets(project: str | None, agent: str | None, force: bool) -> list
 @store_task
 def refit_fleet(project: str, force: bool, run: UUID) -> FleetRefit | None:
     with connect() as store:
-        result = fleet_refit.refit_fleet(store, project, settings.load(store).world_model, force=force, run=run)
-        advice.prune(store, FLEET, KEPT_VERSIONS)
-    return result
+        return fleet_refit.refit_fleet(store, project, settings.load(store).world_model, force=force, run=run)

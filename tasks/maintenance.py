@@ -1,17 +1,13 @@
-"""Prefect tasks that keep the spool and the store tidy."""
+"""Prefect tasks that every flow needs: checking the store, shipping the spool, and noting how a run ended."""
 
-from datetime import timedelta
 from uuid import UUID
 
 from nightschool.exceptions import NightschoolError
-from nightschool.formats import shipping, world_models
+from nightschool.formats import shipping
 from nightschool.home import Home
-from nightschool.models import advice, health, schema
+from nightschool.models import health, schema
 from nightschool.models.store import connect
 from nightschool.tasks.retrying import store_task
-
-KEPT_VERSIONS = 50
-REPORT_DAYS = 30
 
 
 @store_task
@@ -29,14 +25,6 @@ def ship_spool() -> shipping.Sweep:
     """Ship what is waiting in this home's spool, such as the events of an agent that was killed."""
     with connect() as store:
         return shipping.sweep(store, Home.from_environment().spool, connect)
-
-
-@store_task
-def prune_old_rows() -> tuple[int, int]:
-    """Delete old model versions and the reports of long-gone recorders, and return how many of each."""
-    with connect() as store:
-        versions = advice.prune(store, world_models.KIND, KEPT_VERSIONS)
-        return versions, health.forget_recorders(store, timedelta(days=REPORT_DAYS))
 
 
 @store_task

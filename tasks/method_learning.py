@@ -50,6 +50,16 @@ def learn(store: Store, project: str | None = None) -> Round:
     return done
 
 
+def renew(store: Store, project: str | None) -> None:
+    """Review and publish now, promoting nothing and downloading nothing."""
+    evidence = Evidence(store, "local")
+    for name in _own_projects(store, project):
+        _mine_and_review(evidence, name)
+    for name in methods.projects(store):
+        if project in (None, name):
+            publish(evidence, name)
+
+
 def review_projects(evidence: Evidence, done: Round, project: str | None, share: Share) -> None:
     for name in filter(share.has, _own_projects(evidence.store, project)):
         with done.going_on(evidence.store, name):

@@ -60,6 +60,11 @@ def mine(evidence: Evidence, project: str) -> tuple[list[str], dict[str, list[At
     return added, tried
 
 
+def wording(approach: str) -> str:
+    """An approach as a fix quotes it."""
+    return " ".join(approach.split())[:_LENGTH]
+
+
 def _solved(retries: list[Retry]) -> set[str]:
     return {retry.attempt.task for retry in retries if retry.attempt.success}
 
@@ -69,7 +74,7 @@ def _retries(attempts: list[Attempt]) -> dict[str, list[Retry]]:
     found: dict[str, list[Retry]] = defaultdict(list)
     last: dict[str, Attempt] = {}
     for attempt in attempts:
-        before, approach = last.get(attempt.task), " ".join((attempt.approach or "").split())[:_LENGTH]
+        before, approach = last.get(attempt.task), wording(attempt.approach or "")
         follows_failure = before and before.success is False and attempt.verdict is not None and approach
         if before and before.fault and follows_failure and not _repeats(before.approach, approach):
             found[before.fault.pattern].append(Retry(before.fault, approach, attempt))

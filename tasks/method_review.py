@@ -9,7 +9,7 @@ from typing import NamedTuple
 from nightschool.formats.methods import GLOBAL, SEARCHED
 from nightschool.formats.methods import digest as digest_of
 from nightschool.learning.method_lifecycle import standing
-from nightschool.models import alerts, methods
+from nightschool.models import alerts, freezes, methods
 from nightschool.models.advice import Decision
 from nightschool.models.method_history import Attempt
 from nightschool.models.method_settings import GovernanceSettings
@@ -93,6 +93,8 @@ def obstacle(store: Store, method: Method, rules: GovernanceSettings) -> str | N
         return "it was taken out of global scope, and is held until `nightschool methods approve`"
     if method.digest != digest_of(method.text):  # An agent sent both, and other projects vouch only for the digest.
         return "its text is not the lesson that it claims to be"
+    if freezes.is_frozen(store, method.project):
+        return "its project is frozen"
     if method.state != "thriving":
         return f"it is {method.state}, not thriving"
     if method.tasks < rules.promotion_successes:

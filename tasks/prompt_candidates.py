@@ -4,7 +4,7 @@ import random
 from uuid import UUID
 
 from nightschool.learning import mutations
-from nightschool.models import errors, methods, prompt_trials, prompts, settings
+from nightschool.models import errors, freezes, methods, prompt_trials, prompts, settings
 from nightschool.models.prompt_settings import Metric
 from nightschool.models.prompt_trials import LOST, OPEN, Trial
 from nightschool.models.prompts import Lineage
@@ -16,6 +16,8 @@ def why_not_idle(store: Store, lineage: Lineage) -> str | None:
     """Why no mutation may be tried on this lineage now, if none may."""
     if not lineage.evolve:
         return "its code says evolve=False, so only `nightschool prompts propose` starts a test"
+    if freezes.is_frozen(store, lineage.project):
+        return "its project is frozen until `nightschool unfreeze`"
     if lineage.pinned:
         return "it is pinned until `nightschool prompts release`"
     if lineage.is_overflowing:
@@ -56,7 +58,8 @@ def enter(store: Store, lineage: Lineage, variant: int, metric: Metric | None, r
 
 def advance_queue(store: Store, lineage: Lineage, run: UUID | None) -> None:
     """Hold the candidates that need approval, drop those that are out of date, and start the first of the rest."""
-    is_free = not (lineage.pinned or prompt_trials.in_state(store, lineage, "running"))
+    is_held = lineage.pinned or freezes.is_frozen(store, lineage.project)
+    is_free = not (is_held or prompt_trials.in_state(store, lineage, "running"))
     for trial in prompt_trials.in_state(store, lineage, "queued", "awaiting_approval"):
         if trial.source != "proposal" and not (lineage.evolve and trial.control == lineage.control):
             prompt_trials.move(store, trial, "cancelled", "control or `evolve` changed before its test began", run)

@@ -6,7 +6,7 @@ from typing import Any
 from uuid import UUID
 
 from nightschool.learning.sequential import Outcome, Rules, Verdict
-from nightschool.models import alerts, prompt_trials, prompts
+from nightschool.models import alerts, freezes, prompt_trials, prompts
 from nightschool.models.prompt_settings import EvolutionSettings
 from nightschool.models.prompt_trials import State, Trial
 from nightschool.models.prompts import DORMANT_DAYS, Lineage
@@ -24,6 +24,7 @@ _ENDINGS: dict[Outcome, State] = {
 def judge(store: Store, lineage: Lineage, rules: EvolutionSettings, run: UUID | None, *, harm_only: bool) -> None:
     """Look at the lineage's running test, if it has one. With `harm_only`, nothing is frozen and nothing promoted."""
     with prompts.changing(store, lineage) as lineage:
+        harm_only = harm_only or freezes.is_frozen(store, lineage.project)
         for trial in prompt_trials.in_state(store, lineage, "running"):
             if not lineage.evolve and trial.source != "proposal":
                 prompt_trials.move(store, trial, "cancelled", "the code now says evolve=False", run)

@@ -7,8 +7,7 @@ from itertools import groupby
 from uuid import UUID
 
 from nightschool.formats import prompt_results
-from nightschool.formats.prompts import KIND
-from nightschool.models import advice, prompt_trials, prompts, settings
+from nightschool.models import prompt_trials, prompts, settings
 from nightschool.models.advice import Decision
 from nightschool.models.prompt_trials import Trial
 from nightschool.models.prompts import Lineage
@@ -16,7 +15,6 @@ from nightschool.models.shards import WHOLE, Share
 from nightschool.models.store import Store, connect
 from nightschool.tasks import prompt_actions, prompt_candidates, prompt_verdicts
 from nightschool.tasks.batches import each
-from nightschool.tasks.maintenance import KEPT_VERSIONS
 from nightschool.tasks.retrying import store_task
 
 
@@ -95,7 +93,6 @@ def read_news(project: str | None, run: UUID, share: Share = WHOLE) -> list[News
 def prune_prompt_rows() -> None:
     with connect() as store:
         prompts.prune_uses(store)
-        advice.prune(store, KIND, KEPT_VERSIONS)
 
 
 @store_task

@@ -19,7 +19,6 @@ from nightschool.models.store import Store
 
 MAX_TYPES = 200
 _OPEN_ROUTES = 5_000
-_KEPT_VERSIONS = 50
 
 
 def update(store: Store, project: str, *, force: bool = False, run: UUID | None = None) -> bool:
@@ -48,7 +47,6 @@ def update(store: Store, project: str, *, force: bool = False, run: UUID | None 
 def prune(store: Store) -> None:
     """Delete old versions of the advice. This reads every project's, so it is done once after many."""
     keys = formats.keys("")
-    advice.prune(store, keys.policy.kind, _KEPT_VERSIONS)
     advice.prune(store, keys.open_routes.kind, 1)
 
 

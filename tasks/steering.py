@@ -5,16 +5,12 @@ from datetime import timedelta
 from typing import Any
 from uuid import UUID
 
-from prefect import get_run_logger
-
-from nightschool.exceptions import StoreUnavailable
-from nightschool.formats.steering import KIND
-from nightschool.models import advice, settings, steering, steering_exposures, steering_rankings, world_models
+from nightschool.models import settings, steering, steering_exposures, steering_rankings, world_models
 from nightschool.models.advice import Decision
 from nightschool.models.steering import Trial
 from nightschool.models.store import Store, connect
 from nightschool.tasks import steering_verdicts
-from nightschool.tasks.maintenance import KEPT_VERSIONS
+from nightschool.tasks.batches import each
 from nightschool.tasks.retrying import store_task
 from nightschool.tasks.steering_actions import Action
 from nightschool.tasks.steering_review import review
@@ -56,18 +52,7 @@ def _steered(store: Store, project: str | None, agent: str | None) -> list[Name]
 
 
 def _each(agents: Iterable[Name], work: Callable[[Store, Name], None]) -> list[str]:
-    """One agent's error is reported and the rest go on; a store outage retries the task."""
-    failures = []
-    for project, agent in agents:
-        try:
-            with connect() as store:
-                work(store, (project, agent))
-        except StoreUnavailable:
-            raise
-        except Exception as error:
-            get_run_logger().exception("Looking at the steering of %r failed", agent)
-            failures.append(f"agent {agent!r} in project {project!r}: {type(error).__name__}: {error}")
-    return failures
+    return [f"agent {agent!r} in project {project!r}: {error}" for (project, agent), error in each(agents, work)[1]]
 
 
 @store_task
@@ -75,7 +60,6 @@ def prune_steering_rows(project: str | None) -> None:
     with connect() as store:
         steering_rankings.prune(store, project)
         steering_exposures.prune(store, project)
-        advice.prune(store, KIND, KEPT_VERSIONS)
 
 
 @store_task

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from nightschool.exceptions import NightschoolError
 from nightschool.learning.sequential import share_of_budget
-from nightschool.models import settings, steering, world_models
+from nightschool.models import freezes, settings, steering, world_models
 from nightschool.models.advice import Decision
 from nightschool.models.prompts import audited_result
 from nightschool.models.steering import State, Trial
@@ -20,6 +20,7 @@ def start_trial(store: Store, project: str, agent: str, decision: Decision) -> s
     with steering.changing(store, project, agent) as last:
         if done := audited_result(store, decision.run):
             return done
+        freezes.refuse_if_frozen(store, project)
         if last and last.is_open:
             raise NightschoolError(
                 f"agent {agent!r} is already steered: {_standing(last, project)}; `nightschool steer stop` ends that"
@@ -40,6 +41,7 @@ def approve(store: Store, project: str, agent: str, decision: Decision) -> str:
     with steering.changing(store, project, agent) as trial:
         if done := audited_result(store, decision.run):
             return done
+        freezes.refuse_if_frozen(store, project)
         if trial is None or trial.state != "won":
             is_running = trial and trial.state == "running"
             hint = (

@@ -8,7 +8,7 @@ from uuid import UUID
 
 from nightschool.learning.sequential import Outcome, Rules
 from nightschool.learning.steering_watch import Detector
-from nightschool.models import steering, steering_exposures
+from nightschool.models import freezes, steering, steering_exposures
 from nightschool.models.advice import Decision
 from nightschool.models.samples import MAX_NEW_SAMPLES, Sample
 from nightschool.models.steering import State, Trial
@@ -39,7 +39,7 @@ def judge(
         if steering.was_reset(store, trial):
             _move(store, trial, "stopped", "the world model was reset, so steering must be earned again", run)
         elif trial.state == "running":
-            _decide(store, trial, rules, run, harm_only)
+            _decide(store, trial, rules, run, harm_only or freezes.is_frozen(store, project))
         else:
             _watch(store, trial, rules, run)
 

@@ -11,7 +11,6 @@ import click
 
 from nightschool.cli import options
 from nightschool.cli.output import echo_json, echo_table
-from nightschool.cli.world_models import by_option, reason_option
 from nightschool.deployments.store import opened
 from nightschool.formats.budgets import Level, plain
 from nightschool.formats.text import printable
@@ -31,7 +30,7 @@ def scope_action(command: Callable[..., None]) -> Callable[..., None]:
     """The arguments that name a cap, and the options for the audit trail."""
     level = click.argument("level", type=click.Choice(get_args(Level)))
     name = click.argument("name", required=False)
-    return level(name(options.one_project(by_option(reason_option(command)))))
+    return level(name(options.one_project(options.by(options.reason(command)))))
 
 
 @click.group("budget")
@@ -126,8 +125,8 @@ def restore(level: Level, name: str | None, project: str, by: str, reason: str) 
 @budget_command.command()
 @click.argument("call", type=click.UUID)
 @click.option("--usd", required=True, metavar="USD", help="What the call really cost.")
-@by_option
-@reason_option
+@options.by
+@options.reason
 def correct(call: UUID, usd: str, by: str, reason: str) -> None:
     """Replace what a call was charged. `export spend` gives each call's id."""
     with opened(Home.from_environment()) as store:

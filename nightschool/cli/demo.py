@@ -12,7 +12,7 @@ from pathlib import Path
 import click
 
 from nightschool import Recorder
-from nightschool.cli.demos import budgets, errors, methods, prompts, routing
+from nightschool.cli.demos import budgets, errors, methods, prompts, routing, steering
 from nightschool.cli.run import run_and_print
 from nightschool.cli.world_models import describe, echo_details
 from nightschool.deployments import store
@@ -21,7 +21,7 @@ from nightschool.home import Home
 
 _AGENT = "order-finder"
 _ORDERS = 400
-_SCENES = (errors, budgets, prompts, routing, methods)
+_SCENES = (errors, budgets, prompts, routing, methods, steering)
 
 Tools = dict[str, Callable[[int], object]]
 

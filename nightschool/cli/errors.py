@@ -1,6 +1,5 @@
 """`nightschool errors`."""
 
-import getpass
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -124,8 +123,8 @@ def _add_decision(name: str, status: Status, description: str) -> None:
     @errors_command.command(name, help=description)
     @click.argument("ids", metavar="ID...", nargs=-1, required=True, type=options.NAME)
     @options.one_project
-    @click.option("--by", default=getpass.getuser, help="Your name, for the audit trail.")
-    @click.option("--reason", default="given on the command line", help="Why, for the audit trail.")
+    @options.by
+    @options.reason
     def command(ids: tuple[str, ...], project: str, by: str, reason: str) -> None:
         with _mined(project) as store:
             for pattern in decide(store, project, ids, status, Decision(by, reason)):

@@ -4,7 +4,6 @@ import click
 
 from nightschool.cli import options
 from nightschool.cli.output import echo_json, echo_table
-from nightschool.cli.world_models import by_option, reason_option
 from nightschool.deployments.store import opened
 from nightschool.home import Home
 from nightschool.models import logins
@@ -19,8 +18,8 @@ def logins_command() -> None:
 
 @logins_command.command()
 @options.one_project
-@by_option
-@reason_option
+@options.by
+@options.reason
 @options.as_json
 def create(project: str, by: str, reason: str, as_json: bool) -> None:
     """Create a login, and print its URL. The password in it is shown only now."""
@@ -49,8 +48,8 @@ def list_logins(project: str | None, as_json: bool) -> None:
 
 @logins_command.command()
 @click.argument("name", type=options.NAME)
-@by_option
-@reason_option
+@options.by
+@options.reason
 @options.as_json
 def rotate(name: str, by: str, reason: str, as_json: bool) -> None:
     """Give a login a new password, and print its URL. Open connections stay; after a leak, use `drop`."""
@@ -60,8 +59,8 @@ def rotate(name: str, by: str, reason: str, as_json: bool) -> None:
 
 @logins_command.command()
 @click.argument("name", type=options.NAME)
-@by_option
-@reason_option
+@options.by
+@options.reason
 def drop(name: str, by: str, reason: str) -> None:
     """End a login's access at once. Its agents keep their events in the spool."""
     with opened(Home.from_environment()) as store:

@@ -1,6 +1,5 @@
 """`nightschool methods`."""
 
-import getpass
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -264,8 +263,8 @@ def _add_action(action: Action, description: str) -> None:
     @methods_command.command(action, help=description)
     @click.argument("id", type=options.NAME)
     @options.one_project
-    @click.option("--by", default=getpass.getuser, help="Your name, for the audit trail.")
-    @click.option("--reason", default="given on the command line", help="Why, for the audit trail.")
+    @options.by
+    @options.reason
     def command(id: str, project: str, by: str, reason: str) -> None:
         with opened(Home.from_environment()) as store:
             click.echo(printable(act(store, action, project, id, Decision(by, reason))))

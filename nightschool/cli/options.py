@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import getpass
 import os
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,8 @@ NAME = _Name()
 any_project = click.option("--project", type=NAME, help="Only this project. By default, all of them.")
 one_project = click.option("--project", type=NAME, default="default", show_default=True, help="The project.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+by = click.option("--by", default=getpass.getuser, help="Your name, for the audit trail.")
+reason = click.option("--reason", default="given on the command line", help="Why, for the audit trail.")
 
 
 def awdk_folder() -> Path:

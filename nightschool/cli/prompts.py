@@ -9,7 +9,6 @@ import click
 
 from nightschool.cli import options
 from nightschool.cli.output import echo_json, echo_table
-from nightschool.cli.world_models import by_option, reason_option
 from nightschool.deployments.store import opened
 from nightschool.exceptions import NightschoolError
 from nightschool.formats import prompt_results
@@ -116,7 +115,7 @@ def history(name: str, project: str | None, as_json: bool) -> None:
 
 
 def _action(function: Callable[..., None]) -> click.Command:
-    for decorator in (reason_option, by_option, lineage_option, options.one_project):
+    for decorator in (options.reason, options.by, lineage_option, options.one_project):
         function = decorator(function)
     return prompts_command.command()(function)
 

@@ -24,6 +24,11 @@ _MODULES = {
     "world": "worlds",
     "code": "code",
     "logins": "logins",
+    "freeze": "freezes",
+    "unfreeze": "freezes",
+    "forget": "forget",
+    "backup": "backups",
+    "restore": "backups",
     "config": "settings",
 }
 

@@ -7,7 +7,6 @@ import click
 
 from nightschool.cli import options
 from nightschool.cli.output import echo_json, echo_table
-from nightschool.cli.world_models import by_option, reason_option
 from nightschool.deployments.store import opened
 from nightschool.exceptions import NightschoolError
 from nightschool.formats.routing import keys
@@ -77,8 +76,8 @@ def evaluate(
 @click.argument("agent", type=options.NAME)
 @click.option("--task-type", type=options.NAME, help="Only this task type. By default, all of them.")
 @options.one_project
-@by_option
-@reason_option
+@options.by
+@options.reason
 def pin(agent: str, task_type: str | None, project: str, by: str, reason: str) -> None:
     """Send tasks to AGENT until `routing release`."""
     with opened(Home.from_environment()) as store:
@@ -88,8 +87,8 @@ def pin(agent: str, task_type: str | None, project: str, by: str, reason: str) -
 
 @routing_command.command()
 @options.one_project
-@by_option
-@reason_option
+@options.by
+@options.reason
 def rollback(project: str, by: str, reason: str) -> None:
     """Serve the previous policy until `routing release`."""
     with opened(Home.from_environment()) as store:
@@ -99,8 +98,8 @@ def rollback(project: str, by: str, reason: str) -> None:
 
 @routing_command.command()
 @options.one_project
-@by_option
-@reason_option
+@options.by
+@options.reason
 def release(project: str, by: str, reason: str) -> None:
     """Remove the pins, and end a rollback's hold."""
     with opened(Home.from_environment()) as store:

@@ -7,7 +7,7 @@ import click
 
 from nightschool.cli import options
 from nightschool.cli.output import echo_json, echo_table
-from nightschool.cli.world_models import agent_argument, by_option, reason_option
+from nightschool.cli.world_models import agent_argument
 from nightschool.deployments.store import opened
 from nightschool.formats import steering_results as results
 from nightschool.formats.text import printable
@@ -30,8 +30,8 @@ def _add_action(command: str, action: steering_actions.Action, summary: str) -> 
     @steer_command.command(command, help=summary)
     @agent_argument
     @options.one_project
-    @by_option
-    @reason_option
+    @options.by
+    @options.reason
     def act(name: str, project: str, by: str, reason: str) -> None:
         if not by.strip() or not reason.strip():
             raise click.UsageError("--by and --reason go into the audit trail, so neither may be blank")

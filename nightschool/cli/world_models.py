@@ -1,6 +1,5 @@
 """`nightschool wm`."""
 
-import getpass
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +22,6 @@ from nightschool.models.world_models import Agent
 _NOTHING_SERVED: dict[str, Any] = {"stage": "cold", "n": 0, "actions": 0, "model": None}
 
 agent_argument = click.argument("name", metavar="AGENT", type=options.NAME)
-by_option = click.option("--by", default=getpass.getuser, help="Your name, for the audit trail.")
-reason_option = click.option("--reason", default="given on the command line", help="Why, for the audit trail.")
 fleet_option = click.option("--fleet", is_flag=True, help="Act on the model that the agent's whole fleet shares.")
 
 
@@ -87,8 +84,8 @@ def train(name: str, project: str) -> None:
 @wm_command.command()
 @agent_argument
 @options.one_project
-@by_option
-@reason_option
+@options.by
+@options.reason
 @fleet_option
 def rollback(name: str, project: str, fleet: bool, by: str, reason: str) -> None:
     """Serve the agent's previous model, and hold it until `wm release`."""
@@ -100,8 +97,8 @@ def rollback(name: str, project: str, fleet: bool, by: str, reason: str) -> None
 @wm_command.command()
 @agent_argument
 @options.one_project
-@by_option
-@reason_option
+@options.by
+@options.reason
 @fleet_option
 def release(name: str, project: str, fleet: bool, by: str, reason: str) -> None:
     """End a rollback's hold, and serve the newest model."""
@@ -119,8 +116,8 @@ def _key(store: Store, project: str, name: str, fleet: bool) -> Key:
 @agent_argument
 @options.one_project
 @click.option("--yes", is_flag=True, help="Do not ask first.")
-@by_option
-@reason_option
+@options.by
+@options.reason
 def reset(name: str, project: str, yes: bool, by: str, reason: str) -> None:
     """Delete the agent's models and transitions. Importing a file again restores what came from it."""
     with opened(Home.from_environment()) as store:

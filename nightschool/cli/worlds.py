@@ -13,7 +13,6 @@ import click
 
 from nightschool.cli import options
 from nightschool.cli.output import echo_json, echo_table
-from nightschool.cli.world_models import by_option, reason_option
 from nightschool.deployments.store import opened
 from nightschool.exceptions import NightschoolError
 from nightschool.formats.text import printable
@@ -31,7 +30,7 @@ agent_option = click.option("--agent", type=options.NAME, help="Only this agent.
 
 
 def decision_options(command: Callable[..., None]) -> Callable[..., None]:
-    return ref_argument(options.any_project(by_option(reason_option(command))))
+    return ref_argument(options.any_project(options.by(options.reason(command))))
 
 
 @click.group("world")

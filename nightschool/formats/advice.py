@@ -25,6 +25,7 @@ class Advice(NamedTuple):
 
 
 NO_ADVICE = Advice()
+FROZEN = Advice("frozen")  # No advice, and no falling back on global advice.
 
 
 def read_cached(folder: Path, key: Key) -> Advice | None:

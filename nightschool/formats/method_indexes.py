@@ -30,5 +30,9 @@ def write(folder: Path, project: str, data: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
+def remove(folder: Path, project: str) -> None:
+    _path(folder, project).unlink(missing_ok=True)
+
+
 def _path(folder: Path, project: str) -> Path:
     return folder / f"{digest_of(project.encode())[:32]}.npz"

@@ -125,9 +125,18 @@ def enrich(text: str, signatures: Sequence[str], methods: Sequence[str] = ()) ->
     return _appended(_BLOCK.sub("", text), "\n\n".join(filter(None, blocks))) if any(blocks) else text
 
 
+def quotations(texts: Iterable[str]) -> set[str]:
+    """The lines in which an enriched prompt would quote these errors or methods."""
+    return {_quoted(text, length) for text in texts for length in (_MAX_PATTERN_LENGTH, _MAX_METHOD_LENGTH)}
+
+
+def _quoted(text: str, length: int) -> str:
+    return f'- "{_defused(text)[:length]}"'
+
+
 def _block(tag: str, heading: str, quotes: Sequence[str], length: int) -> str:
     # Sorted, so that a change in their ranking alone does not make a new candidate.
-    lines = sorted({f'- "{_defused(quote)[:length]}"' for quote in quotes})
+    lines = sorted({_quoted(quote, length) for quote in quotes})
     return "\n".join([f"<{tag}>", heading, *lines, f"</{tag}>"]) if lines else ""
 
 

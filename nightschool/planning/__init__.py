@@ -1,5 +1,7 @@
 """Planning over learned dynamics, and predicting the files that a change will touch."""
 
+from typing import TYPE_CHECKING
+
 from nightschool.planning.agent import WorldModelAgent
 from nightschool.planning.environment import EnvironmentAdapter
 from nightschool.planning.factored import FactoredLearner, LearnedDelta
@@ -27,6 +29,9 @@ from nightschool.planning.results import (
     Verdict,
 )
 
+if TYPE_CHECKING:
+    from nightschool.planning.code import CodeWorld
+
 __all__ = [
     "BUDGET",
     "DONE",
@@ -38,6 +43,7 @@ __all__ = [
     "PREDICTED",
     "RECALLED",
     "UNREACHABLE",
+    "CodeWorld",
     "EnvironmentAdapter",
     "ExploreResult",
     "FactoredLearner",
@@ -54,3 +60,12 @@ __all__ = [
     "Verdict",
     "WorldModelAgent",
 ]
+
+
+def __getattr__(name: str) -> "type[CodeWorld]":
+    """Only CodeWorld needs numpy, so it is imported on first use."""
+    if name != "CodeWorld":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from nightschool.planning.code import CodeWorld
+
+    return CodeWorld

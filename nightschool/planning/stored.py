@@ -28,7 +28,7 @@ class Stored:
         deadline = time.monotonic() + timeout
         flushed = self._recorder.flush(timeout / 4)
         state_rows, transition_rows = self._recorder._link.round_trips.query(
-            "SELECT * FROM nightschool.planning_experience(%s, %s)",
+            "SELECT * FROM nightschool_agent.planning_experience(%s, %s)",
             (self._recorder.project, self._scope),
             seconds_until(deadline),
         )[0]

@@ -40,7 +40,8 @@ class Backend:
     ) -> None:
         self.name, self.extras = resolve_backend(name), checked_extras(dimensions)
         self.is_chosen = bool(self.name or self.extras)
-        self.redactor = Redactor(recorder._link.home) if (self.name == TABULAR if redact is None else redact) else None
+        redacts = (self.name == TABULAR if redact is None else redact) and not recorder._link.disabled
+        self.redactor = Redactor(recorder._link.home) if redacts else None
         self._recorder, self._link, self._fleet_key = recorder, recorder._link, fleet_key(recorder.project)
         self._goal = checked_goal(goal, self.extras) | process_goal(self.extras)
         self._declared: set[str] = set()

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from nightschool.exceptions import NightschoolError, StoreUnavailable
 from nightschool.formats import method_indexes as copies
+from nightschool.formats.advice import FROZEN
 from nightschool.formats.methods import FORMAT, GLOBAL, MethodAdvice, key_of
 from nightschool.recorder.containment import warn_once
 from nightschool.recorder.courier import importing
@@ -72,6 +73,8 @@ class Searcher:
     def published(self) -> tuple[str, MethodAdvice] | None:
         """The project's advice, which includes the global methods, or the global advice if it has none yet."""
         for key, advice in zip(self.keys, self._link.advice_for(self.keys), strict=True):
+            if advice == FROZEN:
+                break
             if advice.body and advice.body["format"] == FORMAT:
                 return key.project, advice.body
         return None

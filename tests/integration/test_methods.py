@@ -31,7 +31,9 @@ def record(store, id="refund"):
 
 
 def doctor():
-    (finding,) = [one for one in json.loads(cli("doctor", "--json", code=None).stdout) if one["check"] == "methods"]
+    (finding,) = [
+        one for one in json.loads(cli("doctor", "--json", code=None).stdout)["checks"] if one["check"] == "methods"
+    ]
     return finding["detail"]
 
 

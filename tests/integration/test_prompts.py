@@ -295,7 +295,7 @@ def test_an_f_string_stops_registration_and_doctor_says_so(desk, home, one_proce
         assert rec.task(index).prompt("triage", f"Classify {index}") == f"Classify {index}"
     desk.rec.flush()
     assert count(desk.store, "prompt_versions") == 20
-    [finding] = [finding for finding in examine(home) if finding.check == "prompts"]
+    [finding] = [finding for finding in examine(home).checks if finding.check == "prompts"]
     assert finding.status == "problem"
     assert "f-string" in finding.detail
     assert desk.evaluate(force=True) == []

@@ -31,6 +31,7 @@ CREATE TABLE nightschool.turns (
     approach text,
     resume boolean NOT NULL,
     at timestamptz NOT NULL,
+    stored_at timestamptz NOT NULL DEFAULT now(),
     PRIMARY KEY (project, id)
 );
 CREATE INDEX turns_by_task ON nightschool.turns (project, task, at);
@@ -163,6 +164,10 @@ CREATE TABLE nightschool.advice (
 
 CREATE FUNCTION nightschool.refuse_change() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
+    -- The one exception takes names out. This guards against mistakes; an agent's login can update no table at all.
+    IF current_setting('nightschool.forgetting', true) = 'on' THEN
+        RETURN NEW;
+    END IF;
     RAISE EXCEPTION 'rows of % cannot be changed; add a new one', TG_TABLE_NAME;
 END $$;
 CREATE TRIGGER immutable BEFORE UPDATE ON nightschool.advice FOR EACH ROW EXECUTE FUNCTION nightschool.refuse_change();
@@ -176,6 +181,13 @@ CREATE TABLE nightschool.serving (
     held boolean NOT NULL DEFAULT false,
     PRIMARY KEY (project, kind, name),
     FOREIGN KEY (project, kind, name, version) REFERENCES nightschool.advice
+);
+
+CREATE TABLE nightschool.freezes (
+    project text PRIMARY KEY,
+    actor text NOT NULL,
+    reason text NOT NULL,
+    at timestamptz NOT NULL DEFAULT now()
 );
 
 -- Operations --------------------------------------------------------------------------------------------------------
@@ -285,6 +297,10 @@ BEGIN
     END IF;
 END $$;
 
+-- Where the marks of a project that has been forgotten are kept, so that what was erased is not shipped again.
+CREATE FUNCTION nightschool.forgotten_marks(project text) RETURNS text LANGUAGE sql IMMUTABLE
+RETURN 'forgotten-' || md5(project);
+
 -- Takes the part of a spool segment from start to stop if the segment's mark is at start, and returns the mark.
 CREATE FUNCTION nightschool.ingest(
     project text, segment text, start bigint, stop bigint, events jsonb, columns text[], states bytea,
@@ -294,7 +310,9 @@ BEGIN
     IF stop < start THEN
         RAISE invalid_parameter_value USING MESSAGE = 'the mark of a spool segment cannot move back';
     END IF;
-    INSERT INTO nightschool.spool_marks AS m (project, segment) VALUES (ingest.project, ingest.segment)
+    INSERT INTO nightschool.spool_marks AS m VALUES (ingest.project, ingest.segment, coalesce((
+        SELECT f.shipped FROM nightschool.spool_marks f
+        WHERE (f.project, f.segment) = (nightschool.forgotten_marks(ingest.project), ingest.segment)), 0))
     ON CONFLICT ON CONSTRAINT spool_marks_pkey DO UPDATE SET shipped = m.shipped
     RETURNING m.shipped INTO mark;
     taken := mark = start;
@@ -306,13 +324,3 @@ BEGIN
         WHERE (m.project, m.segment) = (ingest.project, ingest.segment);
     END IF;
 END $$;
-
--- Returns the advice that differs from what the caller holds. A null tag means that nothing is served any more.
-CREATE FUNCTION nightschool.read_advice(held jsonb)
-RETURNS TABLE (project text, kind text, name text, tag text, version integer, body json) LANGUAGE sql STABLE AS $$
-    SELECT h.project, h.kind, h.name, a.tag::text, a.version, a.body
-    FROM jsonb_to_recordset($1) AS h (project text, kind text, name text, tag text)
-    LEFT JOIN nightschool.serving s USING (project, kind, name)
-    LEFT JOIN nightschool.advice a USING (project, kind, name, version)
-    WHERE a.tag::text IS DISTINCT FROM h.tag
-$$;

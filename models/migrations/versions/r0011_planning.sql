@@ -58,7 +58,7 @@ $$;
 -- A scope in one snapshot: [id, slots, actions] and [before, action, after, done, times, unbroken], oldest first.
 -- Once one state has changed its actions, lists from before then are withheld. `unbroken` says that no other outcome
 -- has come since this one first did.
-CREATE FUNCTION nightschool.planning_experience(project text, scope text, OUT states json, OUT transitions json)
+CREATE FUNCTION nightschool.planning_experience(project text, scope text) RETURNS TABLE (states json, transitions json)
 LANGUAGE sql STABLE AS $$
     SELECT (
         SELECT coalesce(json_agg(json_build_array(id, slots, CASE WHEN (at < changed) IS NOT TRUE THEN actions END)), '[]')

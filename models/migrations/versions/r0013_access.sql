@@ -109,3 +109,4 @@ CALL nightschool.expose('world_verdict');
 CALL nightschool.expose('world_pending');
 CALL nightschool.expose('world_escalation');
 CALL nightschool.expose('world_commit');
+CALL nightschool.expose('planning_experience');

@@ -1,0 +1,138 @@
+"""The whole store as one zip file: a manifest, and each table in the text format of COPY.
+
+That format is the same in every version of Postgres and needs no program, which cannot be said of pg_dump's. Restoring
+runs no SQL from the file.
+"""
+
+import shutil
+import zlib
+from collections.abc import Callable
+from datetime import UTC, datetime
+from io import BufferedWriter
+from typing import IO, LiteralString
+from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
+
+from psycopg.sql import SQL, Composed, Identifier
+from pydantic import BaseModel, Field, ValidationError
+
+from nightschool.exceptions import NightschoolError
+from nightschool.models import catalog, schema
+from nightschool.models.store import Store
+
+FORMAT = 1
+
+_MANIFEST = "manifest.json"
+_MAX_MANIFEST = 1 << 20
+# A store in which only these have rows has been started, but holds nothing that a restore would lose.
+_NOT_DATA = ("settings", "ledger_marks", "last_runs")
+_PORTABLE = "SET LOCAL datestyle = ISO; SET LOCAL intervalstyle = postgres; SET LOCAL extra_float_digits = 3"
+
+Progress = Callable[[str, int], None]
+
+
+class Contents(BaseModel):
+    columns: list[str]
+    rows: int
+
+
+class Manifest(BaseModel):
+    format: int
+    revision: str = Field(pattern=r"^\d{4}$")
+    at: datetime
+    tables: dict[str, Contents]
+    sequences: dict[str, int]
+
+    @property
+    def rows(self) -> int:
+        return sum(contents.rows for contents in self.tables.values())
+
+
+def back_up(store: Store, file: IO[bytes], progress: Progress) -> Manifest:
+    """Write one snapshot, while agents and flows go on."""
+    with store.transaction(), ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1) as archive, store.cursor() as cursor:
+        store.execute(f"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY; {_PORTABLE}")
+        tables = {}
+        for table, columns in catalog.tables(store).items():
+            with (
+                BufferedWriter(archive.open(table, "w", force_zip64=True), 1 << 20) as member,
+                cursor.copy(_copy(table, columns, "TO STDOUT")) as rows,
+            ):
+                member.writelines(rows)
+            tables[table] = Contents(columns=columns, rows=cursor.rowcount)
+            progress(table, cursor.rowcount)
+        sequences = store.execute(
+            "SELECT sequencename, last_value FROM pg_sequences WHERE schemaname = 'nightschool' AND last_value > 0"
+        )
+        manifest = Manifest(
+            format=FORMAT,
+            revision=schema.HEAD,
+            at=datetime.now(UTC),
+            tables=tables,
+            sequences=dict(sequences.fetchall()),
+        )
+        archive.writestr(_MANIFEST, manifest.model_dump_json(indent=1))
+    return manifest
+
+
+def restore(store: Store, file: IO[bytes], progress: Progress, *, replace: bool) -> Manifest:
+    """Make the store what the backup's was, and migrate it. If anything fails, the store is as it was."""
+    try:
+        with ZipFile(file) as archive:
+            manifest = _manifest(archive)
+            with schema.rebuilt(store, manifest.revision, before=None if replace else _refuse_data) as empty:
+                _load(empty, archive, manifest, progress)
+    except (BadZipFile, zlib.error, EOFError) as error:
+        raise NightschoolError(f"{file.name} is not a whole Nightschool backup: {error}") from None
+    return manifest
+
+
+def _manifest(archive: ZipFile) -> Manifest:
+    try:
+        with archive.open(_MANIFEST) as member:
+            manifest = Manifest.model_validate_json(member.read(_MAX_MANIFEST))
+    except (KeyError, ValidationError):
+        raise BadZipFile("it has no manifest") from None
+    if manifest.format > FORMAT or manifest.revision > schema.HEAD:
+        raise NightschoolError(
+            f"the backup has format {manifest.format} and schema {manifest.revision}, and this release knows {FORMAT} "
+            f"and {schema.HEAD}; upgrade Nightschool"
+        )
+    if missing := manifest.tables.keys() - archive.namelist():
+        raise BadZipFile(f"it lacks the table {min(missing)}")
+    return manifest
+
+
+def _refuse_data(store: Store) -> None:
+    for table in sorted(catalog.tables(store).keys() - _NOT_DATA):
+        if store.execute(SQL("SELECT FROM {} LIMIT 1").format(catalog.qualified(table))).rowcount:
+            raise NightschoolError(
+                f"the store already holds data, in its table {table}. Restore into an empty one, "
+                "or give --replace to erase what it holds"
+            )
+
+
+def _load(store: Store, archive: ZipFile, manifest: Manifest, progress: Progress) -> None:
+    tables = catalog.tables(store)
+    if odd := tables.keys() ^ manifest.tables.keys():
+        raise BadZipFile(f"it and schema {manifest.revision} differ in the table {min(odd)}")
+    store.execute(_PORTABLE)
+    # A migration may have put rows in.
+    store.execute(SQL("TRUNCATE {}").format(SQL(", ").join(map(catalog.qualified, tables))))
+    with store.cursor() as cursor:
+        for table in tables:
+            contents, name = manifest.tables[table], catalog.qualified(table)
+            # What the triggers did is in the backup already.
+            store.execute(SQL("ALTER TABLE {} DISABLE TRIGGER USER").format(name))
+            with archive.open(table) as member, cursor.copy(_copy(table, contents.columns, "FROM STDIN")) as rows:
+                shutil.copyfileobj(member, rows, 1 << 20)
+            if cursor.rowcount != contents.rows:
+                raise BadZipFile(f"its table {table} has {cursor.rowcount:,} of {contents.rows:,} rows")
+            store.execute(SQL("ALTER TABLE {0} ENABLE TRIGGER USER; ANALYZE {0}").format(name))
+            progress(table, contents.rows)
+    for sequence, value in manifest.sequences.items():
+        store.execute("SELECT setval(format('nightschool.%%I', %s::text), %s)", (sequence, value))
+
+
+def _copy(table: str, columns: list[str], direction: LiteralString) -> Composed:
+    names = SQL(", ").join(map(Identifier, columns))
+    return SQL("COPY {} ({}) {}").format(catalog.qualified(table), names, SQL(direction))

@@ -1,0 +1,13 @@
+"""The `[retention]` section of the settings."""
+
+from pydantic import Field
+
+from nightschool.models.sections import Section
+
+_CENTURY = 36_500
+
+
+class RetentionSettings(Section):
+    event_days: int = Field(default=90, ge=8, le=_CENTURY)  # Error spikes are judged against the last seven days.
+    advice_versions: int = Field(default=50, ge=2)
+    run_days: int = Field(default=30, ge=1, le=_CENTURY)

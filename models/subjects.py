@@ -1,0 +1,21 @@
+"""What is to be forgotten."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Subject:
+    kind: Literal["project", "agent", "task"]
+    name: str
+    project: str
+
+    @property
+    def is_project(self) -> bool:
+        return self.kind == "project"
+
+    def as_parameters(self) -> dict[str, Any]:
+        return {"agent": None, "task": None, self.kind: self.name, "project": self.project, "whole": self.is_project}
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name!r}" + ("" if self.is_project else f" of project {self.project!r}")

@@ -1,0 +1,52 @@
+"""`nightschool backup` and `nightschool restore`."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import click
+
+from nightschool.deployments.store import opened, running
+from nightschool.exceptions import NightschoolError
+from nightschool.home import Home
+from nightschool.models import backups
+from nightschool.models.store import connect
+
+_MANY_ROWS = 100_000
+
+
+@click.command("backup")
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+def backup_command(file: Path) -> None:
+    """Write the whole store to a new file, as one snapshot. Agents and flows may go on meanwhile."""
+    if file.exists():
+        raise NightschoolError(f"{file} exists, and a backup never replaces a file; name another")
+    if not file.parent.is_dir():
+        raise NightschoolError(f"there is no folder {file.parent}")
+    # It takes its name only when it is whole, and only its owner can read it.
+    with opened(Home.from_environment()) as store, tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as draft:
+        try:
+            manifest = backups.back_up(store, draft, _show_progress)
+            draft.flush()
+            os.fsync(draft.fileno())
+            Path(draft.name).rename(file)
+        finally:
+            Path(draft.name).unlink(missing_ok=True)
+    click.echo(f"Wrote {manifest.rows:,} rows to {file} ({file.stat().st_size / 1e6:,.1f} MB).")
+
+
+@click.command("restore")
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--replace", is_flag=True, help="Erase what the store holds now. Without this, it must be empty.")
+def restore_command(file: Path, replace: bool) -> None:
+    """Fill the store from a backup, all or nothing. With NIGHTSCHOOL_DATABASE_URL set, this moves it to that server."""
+    home = Home.from_environment()
+    # The spool is not shipped first: what waits there is newer than the backup, and belongs on top of it.
+    with running(home), connect(home) as store, file.open("rb") as source:
+        manifest = backups.restore(store, source, _show_progress, replace=replace)
+    click.echo(f"Restored {manifest.rows:,} rows, as they were at {manifest.at:%Y-%m-%d %H:%M %Z}.")
+
+
+def _show_progress(table: str, rows: int) -> None:
+    if rows >= _MANY_ROWS:
+        click.echo(f"{table}: {rows:,} rows", err=True)

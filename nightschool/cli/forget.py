@@ -1,0 +1,41 @@
+"""`nightschool forget`."""
+
+from typing import Literal
+
+import click
+
+from nightschool.cli import options
+from nightschool.cli.output import echo_table
+from nightschool.deployments.store import opened
+from nightschool.formats import method_indexes
+from nightschool.home import Home
+from nightschool.models.advice import Decision
+from nightschool.models.subjects import Subject
+
+
+@click.command("forget")
+@click.argument("kind", type=click.Choice(["project", "agent", "task"], case_sensitive=False))
+@click.argument("name", type=options.NAME)
+@options.one_project
+@click.option("--yes", is_flag=True, help="Do not ask first.")
+@options.by
+@options.reason
+def forget_command(
+    kind: Literal["project", "agent", "task"], name: str, project: str, yes: bool, by: str, reason: str
+) -> None:
+    """Erase a project, an agent or a task, with the advice derived from it. Its ledger and audit rows lose its name."""
+    from nightschool.tasks.forgetting import forget, learn_again
+
+    subject, home = Subject(kind, name, name if kind == "project" else project), Home.from_environment()
+    if not yes:
+        click.confirm(f"Erase {subject}? This cannot be undone.", abort=True)
+    with opened(home) as store:
+        erasure = forget(store, subject, Decision(by, reason))
+        method_indexes.remove(home.root / method_indexes.FOLDER, subject.project)
+        rows = [[table, "deleted", f"{count:,}"] for table, count in sorted(erasure.deleted.items())]
+        rows += [[table, "anonymised", f"{count:,}"] for table, count in sorted(erasure.anonymised.items())]
+        echo_table(["table", "rows were", "count"], rows)
+        learn_again(store, subject, erasure)
+    click.echo(
+        f"Forgot {subject}. Backups still hold it, and so may Prefect's reports until `retention.run_days` pass."
+    )

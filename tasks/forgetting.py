@@ -1,0 +1,127 @@
+"""Erasing a project, an agent or a task, and learning again from what is left. Commands call this without Prefect."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from nightschool.exceptions import NightschoolError
+from nightschool.formats import errors as error_formats
+from nightschool.formats import methods as method_formats
+from nightschool.formats import prompts as prompt_formats
+from nightschool.formats import routing as routing_formats
+from nightschool.formats import steering as steering_formats
+from nightschool.formats import world_models as world_model_formats
+from nightschool.formats.advice import Key
+from nightschool.learning import mutations
+from nightschool.models import (
+    advice,
+    anonymising,
+    budgets,
+    forgetting,
+    logins,
+    method_indexes,
+    prompts,
+    routing,
+    settings,
+    steering,
+)
+from nightschool.models.advice import Decision
+from nightschool.models.anonymising import FORGOTTEN
+from nightschool.models.store import Store
+from nightschool.models.subjects import Subject
+from nightschool.tasks import error_mining, fleet_refit, method_learning, method_mining, refit, routing_policies
+
+
+@dataclass(frozen=True)
+class Erasure:
+    """Rows by table. `agents` have lost their world models, and with `is_shared` every project its index of methods."""
+
+    deleted: dict[str, int]
+    anonymised: dict[str, int]
+    agents: list[str]
+    is_shared: bool
+
+
+def forget(store: Store, subject: Subject, decision: Decision) -> Erasure:
+    """Erase the subject and the advice derived from it, all or nothing. Until `learn_again`, agents get defaults."""
+    budgets.expire_holds(store)
+    with store.transaction():
+        advice.lock_project(store, subject.project)
+        forgetting.mark(store, subject)
+        if holds := forgetting.open_holds(store, subject):
+            raise NightschoolError(f"{subject} has {holds:,} paid calls under way; stop its agents, or let them end")
+        for login in logins.listed(store, subject.project) if subject.is_project else ():
+            logins.drop(store, login.name, Decision(decision.by, decision.reason))
+        traces = forgetting.traces(store, subject)
+        method_indexes.delete_vectors(store, traces.texts)
+        forgetting.take_back_counts(store, subject)
+        deleted = Counter(forgetting.delete_rows(store, subject))
+        deleted["set_aside"] += forgetting.delete_mentions(store, subject)
+        if not subject.is_project:
+            deleted += _delete_derived(store, subject, traces)
+        if shared := forgetting.delete_orphaned_promotions(store):
+            deleted["methods"] += len(shared)
+            deleted["advice"] += forgetting.delete_advice(store, None, [method_formats.KIND])
+            deleted["advice"] += _delete_quotations(store, None, shared)
+
+        anonymised = Counter(anonymising.anonymise(store, subject))
+        if not (deleted - Counter(advice=deleted["advice"])) + anonymised:
+            raise NightschoolError(f"the store holds nothing of {subject}; check the name, and the project")
+        erasure = Erasure(dict(+deleted), dict(+anonymised), traces.agents, bool(shared))
+        # The entry must not bring the name back.
+        without_names = anonymising.unnamed(store, subject)
+        key = Key(FORGOTTEN if subject.is_project else subject.project, "forget", FORGOTTEN)
+        detail = {"deleted": erasure.deleted, "anonymised": erasure.anonymised}
+        advice.audit(store, key, subject.kind, Decision(decision.by, without_names(decision.reason)), detail)
+    return erasure
+
+
+def _delete_derived(store: Store, subject: Subject, traces: forgetting.Traces) -> Counter[str]:
+    project, keys = subject.project, routing_formats.keys(subject.project)
+    errors = forgetting.delete_unseen_errors(store, project)
+    fixes = forgetting.delete_mined_methods(store, project, errors, list(map(method_mining.wording, traces.approaches)))
+    of_project = [
+        error_formats.KIND,
+        method_formats.KIND,
+        keys.policy.kind,
+        keys.open_routes.kind,
+        world_model_formats.FLEET,
+    ]
+    versions = forgetting.delete_advice(store, project, of_project)
+    versions += forgetting.delete_advice(store, project, [world_model_formats.KIND], traces.agents)
+    # A member's share was fitted together with the fleet's model, which any agent's transitions may once have fed.
+    members = fleet_refit.members_by_project(store, project, settings.load(store).world_model).get(project, [])
+    versions += forgetting.delete_advice(store, project, [world_model_formats.KIND], [one.name for one in members])
+    versions += _delete_quotations(store, project, [*errors.values(), *fixes])
+    if subject.kind == "agent":
+        versions += forgetting.delete_advice(store, project, [world_model_formats.KIND], [subject.name])
+        pins = routing.pins(store, project)
+        versions += forgetting.delete_advice(store, project, [keys.pins.kind, steering_formats.KIND])
+        if steering.trials(store, project, None):
+            steering.publish(store, project)
+        if others := {task_type: agent for task_type, agent in pins.items() if agent != subject.name}:
+            routing.publish_pins(store, project, others)
+    return Counter(advice=versions, methods=len(fixes))
+
+
+def _delete_quotations(store: Store, project: str | None, texts: list[str]) -> int:
+    """Enriched prompts quote errors and methods. Return how many versions of advice went with them."""
+    method_indexes.delete_vectors(store, texts)
+    versions = 0
+    for name in forgetting.delete_prompts_quoting(store, project, mutations.quotations(texts)):
+        advice.lock_key(store, prompt_formats.key_of(name))
+        versions += forgetting.delete_advice(store, name, [prompt_formats.KIND])
+        prompts.publish(store, name)
+    return versions
+
+
+def learn_again(store: Store, subject: Subject, erasure: Erasure) -> None:
+    """Replace the advice that went. If this is cut short, the next cycle does the rest."""
+    if not subject.is_project:
+        rules = settings.load(store).world_model
+        for agent in erasure.agents:
+            refit.refit(store, subject.project, agent, rules)
+        fleet_refit.refit_fleet(store, subject.project, rules)
+        error_mining.mine(store, subject.project, force=True)
+        routing_policies.update(store, subject.project)
+    if erasure.is_shared or not subject.is_project:
+        method_learning.renew(store, None if erasure.is_shared else subject.project)

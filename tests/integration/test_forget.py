@@ -1,0 +1,117 @@
+from decimal import Decimal
+
+import pytest
+
+from nightschool import Recorder
+from nightschool.exceptions import NightschoolError
+from nightschool.models import budget_rollups, logins
+from nightschool.models.advice import Decision
+from tests import busy_store
+from tests.busy_store import exports, rows, tables_naming
+from tests.harness import ZEROS, count, exported, invoke
+
+
+@pytest.fixture
+def store(store, tmp_path):
+    busy_store.fill(store, tmp_path)
+    return store
+
+
+def of_bank(store):
+    return {table: [row for row in held if '"project": "bank"' in row] for table, held in rows(store).items()}
+
+
+def check_the_books(store):
+    """The ledger keeps every cent, and the totals and live counters still agree with it."""
+    spent = sum(Decimal(entry["usd"]) for entry in exported("spend"))
+    assert spent == Decimal("0.80")
+    for rebuild in (False, True):
+        assert budget_rollups.roll_up(store, rebuild=rebuild).repairs == []
+        totals = store.execute("SELECT sum(usd) AS usd, sum(successes) FROM nightschool.daily_spend").fetchone()
+        assert totals == (spent, 64)
+
+
+def test_a_task_goes_with_all_that_was_learned_from_it(store):
+    assert tables_naming(store, "Zelda of shop") >= {"failures", "error_signatures", "prompt_versions", "advice"}
+    assert tables_naming(store, "shop-ticket-0") >= {"turns", "ledger", "verdicts", "audit", "alerts"}
+    bank, audit = of_bank(store), count(store, "audit")
+
+    invoke("forget", "task", "shop-ticket-0", "--project", "shop", "--yes", "--reason", "shop-ticket-0 asked")
+
+    assert tables_naming(store, "shop-ticket-0") == tables_naming(store, "Zelda of shop") == set()
+    assert len(exported("outcomes", "--project", "shop")) == 39
+    assert (of_bank(store), count(store, "audit"), len(exported("verdicts"))) == (bank, audit + 1, 2)
+    check_the_books(store)
+
+    rec = Recorder("shop-ann", project="shop", mode="shadow")
+    assert rec.refresh()
+    assert rec.stats()["n"] == len(exported("transitions", "--agent", "shop-ann"))
+    assert rec.advise(ZEROS, ["search", "lookup"])["order"] == ["lookup", "search"]
+    assert [one["count"] for one in rec.common_failures()] == [len(exported("failures", "--project", "shop"))]
+    assert rec.search("refund a shop order")[0].id == "look-up"
+    assert {rec.task(number).prompt("triage", busy_store.PROMPT) for number in range(20)} == {busy_store.PROMPT}
+
+
+def test_an_agent_goes_and_its_colleague_stays(store):
+    with Recorder("desk", project="shop") as rec, rec.task("shop-ticket-2", agent="shop-bob") as retry:
+        retry.finish(success=True)
+    bank, bob = of_bank(store), exported("transitions", "--agent", "shop-bob")
+
+    invoke("forget", "agent", "shop-ann", "--project", "shop", "--yes")
+
+    assert tables_naming(store, "shop-ann") == tables_naming(store, "shop-ticket-4") == set()
+    left = exported("outcomes", "--project", "shop")
+    assert {one["agent"] for one in left} == {"shop-bob"}
+    assert [one["attempt"] for one in left if one["task"] == "shop-ticket-2"] == [1]
+    assert (of_bank(store), exported("transitions", "--agent", "shop-bob")) == (bank, bob)
+    assert "shop-bob" in invoke("routing", "show", "--project", "shop")
+    check_the_books(store)
+
+
+def test_a_project_goes_with_its_logins_and_no_segment_brings_it_back(store):
+    login = logins.create(store, "shop", Decision("ada", "for the shop"))
+    bank, kept = exports("--project", "bank"), [count(store, table) for table in ("ledger", "verdicts")]
+    rec = Recorder("shop-ann", project="shop")  # Its segment still holds all that it has shipped.
+
+    invoke("forget", "project", "shop", "--yes", "--reason", "shop has closed")
+
+    assert tables_naming(store, "shop") == set()
+    assert not store.execute("SELECT FROM pg_roles WHERE rolname = %s", (login.name,)).rowcount
+    assert (exports("--project", "bank"), [count(store, table) for table in ("ledger", "verdicts")]) == (bank, kept)
+    assert "forgotten" in invoke("world", "denials", "--by", "agent")
+    check_the_books(store)
+    rec.record(ZEROS, "search", ZEROS)
+    assert rec.flush()
+    assert count(store, "transitions", "project = 'shop'") == 1
+
+
+def test_a_hold_outlasts_it_and_mistakes_change_nothing(store):
+    invoke("wm", "rollback", "shop-ann", "--project", "shop")
+    before = rows(store)
+    with pytest.raises(NightschoolError, match="holds nothing of task 'shop-ticket-2' of project 'default'"):
+        invoke("forget", "task", "shop-ticket-2", "--yes")
+    with pytest.raises(NightschoolError, match="holds nothing of agent 'anne'"):
+        invoke("forget", "agent", "anne", "--project", "shop", "--yes")
+    assert rows(store) == before
+
+    with Recorder("desk", project="shop") as rec, rec.task("shop-ticket-2") as task, task.spend(0.01) as call:
+        with pytest.raises(NightschoolError, match="1 paid calls under way"):
+            invoke("forget", "project", "shop", "--yes")
+        call.settle(usd=0.01)
+    invoke("forget", "task", "shop-ticket-2", "--project", "shop", input="y\n")
+    assert count(store, "serving", "name = 'shop-ann' AND held AND version IS NULL") == 1
+
+
+def test_a_promoted_method_goes_with_the_only_project_that_had_it(store):
+    busy_store.work("shop")
+    busy_store.learn(store, "shop")
+    assert count(store, "methods", "project = '*' AND text LIKE '%shop%'") == 1
+    busy_store.learn(store, "bank")
+    assert any("shop order" in hit.text for hit in Recorder("desk", project="bank").search("shop order"))
+
+    invoke("forget", "project", "shop", "--yes")
+
+    assert tables_naming(store, "shop order") == set()
+    rec = Recorder("desk", project="bank")
+    assert rec.refresh()
+    assert [hit.id for hit in rec.search("shop order")] == ["look-up"]
