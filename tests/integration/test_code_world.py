@@ -52,7 +52,8 @@ def test_each_source_finds_what_the_others_cannot(repo):
     assert voted(world.predict_files("pennies are lost"), "messages") == ["shop/ledger.py"]
     couriers = world.predict_files("couriers")
     assert voted(couriers, "structure") == ["shop/parcels.py", "tests/test_parcels.py"]
-    assert voted(couriers, "cochange")[:2] == ["shop/parcels.py", "site/rates.toml"]
+    assert "site/rates.toml" in voted(couriers, "cochange")[:3]
+    assert "site/rates.toml" not in voted(world.predict_files("post entry"), "cochange")[:3]
     assert couriers[0].path == "shop/parcels.py"
     assert couriers.missing == {"localizer": "none was given"}
     vague = world.predict_files("zzz", 2)

@@ -115,7 +115,7 @@ def _cochange(snapshot: Snapshot, leads: Array) -> Opinion:
     weights = _weights(snapshot, 5) / np.sqrt(np.maximum(past.sizes, 1))
     pulls = np.bincount(past.commits, (leads / (_by_file(snapshot, weights) + 0.1))[past.files], len(weights))
     together = _by_file(snapshot, weights * pulls * past.joint)
-    return Opinion(0.2 * np.log1p(together / _FAINT), together > 0)
+    return Opinion(0.4 * np.log1p(together / _FAINT), together > 0)
 
 
 def _weights(snapshot: Snapshot, fresh: int, decay: float = 0.5) -> Array:
