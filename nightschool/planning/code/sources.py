@@ -94,7 +94,8 @@ def _nearby(snapshot: Snapshot, leads: Array) -> Opinion:
 
 def _shared(groups: Array, leads: Array) -> Array:
     """The mean share in each file's group."""
-    return (np.bincount(groups, leads) / np.bincount(groups))[groups]
+    means: Array = np.bincount(groups, leads) / np.bincount(groups)
+    return means[groups]
 
 
 def _imports(snapshot: Snapshot, leads: Array) -> Array:
