@@ -121,7 +121,8 @@ def _cochange(snapshot: Snapshot, leads: Array) -> Opinion:
 
 def _weights(snapshot: Snapshot, fresh: int, decay: float = 0.5) -> Array:
     """A commit counts for less the more files it changed and, past about `fresh` commits, the older it is."""
-    return (snapshot.past.ages + fresh) ** -decay / np.sqrt(np.maximum(snapshot.past.sizes, 1))
+    weights: Array = (snapshot.past.ages + fresh) ** -decay / np.sqrt(np.maximum(snapshot.past.sizes, 1))
+    return weights
 
 
 def _by_file(snapshot: Snapshot, by_commit: Array) -> Array:
