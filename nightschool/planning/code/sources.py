@@ -94,7 +94,8 @@ def _nearby(snapshot: Snapshot, leads: Array) -> Opinion:
 
 def _shared(groups: Array, leads: Array) -> Array:
     """The mean share in each file's group."""
-    return (np.bincount(groups, leads) / np.bincount(groups))[groups]
+    means: Array = np.bincount(groups, leads) / np.bincount(groups)
+    return means[groups]
 
 
 def _imports(snapshot: Snapshot, leads: Array) -> Array:
@@ -115,12 +116,13 @@ def _cochange(snapshot: Snapshot, leads: Array) -> Opinion:
     weights = _weights(snapshot, 5) / np.sqrt(np.maximum(past.sizes, 1))
     pulls = np.bincount(past.commits, (leads / (_by_file(snapshot, weights) + 0.1))[past.files], len(weights))
     together = _by_file(snapshot, weights * pulls * past.joint)
-    return Opinion(0.2 * np.log1p(together / _FAINT), together > 0)
+    return Opinion(0.4 * np.log1p(together / _FAINT), together > 0)
 
 
 def _weights(snapshot: Snapshot, fresh: int, decay: float = 0.5) -> Array:
     """A commit counts for less the more files it changed and, past about `fresh` commits, the older it is."""
-    return (snapshot.past.ages + fresh) ** -decay / np.sqrt(np.maximum(snapshot.past.sizes, 1))
+    weights: Array = (snapshot.past.ages + fresh) ** -decay / np.sqrt(np.maximum(snapshot.past.sizes, 1))
+    return weights
 
 
 def _by_file(snapshot: Snapshot, by_commit: Array) -> Array:
