@@ -22,7 +22,7 @@ def collapsing(body: Callable[P, None]) -> Callable[P, State[Any] | None]:
         context = FlowRunContext.get()
         run = context.flow_run if context else None
         # A retry has won its claim already, though a later schedule may have replaced it.
-        if run and run.auto_scheduled and run.run_count <= 1 and (claimant := claim_schedule(run)) != run.id:
+        if run and run.auto_scheduled and run.run_count <= 1 and (claimant := claim_schedule(run.id)) != run.id:
             return Cancelled(message=f"This schedule was missed, and run {claimant} does its work.")
         body(*args, **kwargs)
         return None

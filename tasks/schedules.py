@@ -36,16 +36,16 @@ def work_of(run: FlowRun) -> str | None:
 
 
 @store_task
-def claim_schedule(run: FlowRun) -> UUID:
+def claim_schedule(run: UUID) -> UUID:
     """Return the run that does this one's work. If that is this one, delete the missed runs that still wait."""
-    work = work_of(run)
-    if not (work and run.deployment_id and run.expected_start_time):
-        return run.id
-    with connect() as store:
-        claimant = work_pools.claim_schedule(store, work, run.id, run.expected_start_time)
-    if claimant == run.id:
-        with get_client(sync_client=True) as client:
-            waiting, kept = overdue([run.deployment_id]), 0
+    with get_client(sync_client=True) as client:
+        own = client.read_flow_run(run)
+        if not ((work := work_of(own)) and own.deployment_id and own.expected_start_time):
+            return run
+        with connect() as store:
+            claimant = work_pools.claim_schedule(store, work, run, own.expected_start_time)
+        if claimant == run:
+            waiting, kept = overdue([own.deployment_id]), 0
             while page := client.read_flow_runs(flow_run_filter=waiting, offset=kept):
                 missed = [other for other in page if work_of(other) == work]
                 kept += len(page) - len(missed)
