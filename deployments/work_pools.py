@@ -126,7 +126,7 @@ async def _register(
         id = await client.create_deployment(await client.create_flow(flow), name, **wanted)
         changed(f"deployment {name}: registered")
         return id
-    held = before.model_dump() | {"tags": sorted(before.tags)}
+    held: dict[str, Any] = before.model_dump() | {"tags": sorted(before.tags)}
     if differing := {field: value for field, value in wanted.items() if held[field] != value}:
         await client.update_deployment(before.id, DeploymentUpdate(**differing))
     for field, value in differing.items():

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, ParamSpec
 
+from prefect.client.schemas.objects import State
 from prefect.context import FlowRunContext
-from prefect.states import Cancelled, State
+from prefect.states import Cancelled
 
 from nightschool.tasks.schedules import claim_schedule, overdue, work_of
 

@@ -11,11 +11,11 @@ from uuid import UUID
 
 import httpx
 from prefect import get_client, get_run_logger
-from prefect.client.schemas.objects import FlowRun
+from prefect.client.schemas.objects import FlowRun, State
 from prefect.deployments import run_deployment
 from prefect.exceptions import ObjectNotFound
 from prefect.runtime import flow_run
-from prefect.states import Cancelled, Crashed, State
+from prefect.states import Cancelled, Crashed
 
 from nightschool.exceptions import StoreUnavailable
 from nightschool.flows.report import Report, literal
