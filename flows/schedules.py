@@ -4,8 +4,9 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, ParamSpec
 
+from prefect.client.schemas.objects import State
 from prefect.context import FlowRunContext
-from prefect.states import Cancelled, State
+from prefect.states import Cancelled
 
 from nightschool.tasks.schedules import claim_schedule, overdue, work_of
 
@@ -22,7 +23,7 @@ def collapsing(body: Callable[P, None]) -> Callable[P, State[Any] | None]:
         context = FlowRunContext.get()
         run = context.flow_run if context else None
         # A retry has won its claim already, though a later schedule may have replaced it.
-        if run and run.auto_scheduled and run.run_count <= 1 and (claimant := claim_schedule(run)) != run.id:
+        if run and run.auto_scheduled and run.run_count <= 1 and (claimant := claim_schedule(run.id)) != run.id:
             return Cancelled(message=f"This schedule was missed, and run {claimant} does its work.")
         body(*args, **kwargs)
         return None
