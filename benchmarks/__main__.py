@@ -9,11 +9,14 @@ from benchmarks import (
     budgets,
     code,
     errors,
+    faults,
     methods,
     planning,
     prompts,
     recorder,
     routing,
+    scale,
+    shards,
     steering,
     traces,
     world_models,
@@ -41,6 +44,9 @@ BENCHMARKS = {
     **planning.BENCHMARKS,
     **code.BENCHMARKS,
     **access.BENCHMARKS,
+    **shards.BENCHMARKS,
+    **scale.BENCHMARKS,
+    **faults.BENCHMARKS,
 }
 
 if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
