@@ -1,0 +1,54 @@
+"""What each version has stored must open, whole, in this one."""
+
+import gzip
+import json
+import shutil
+
+import psycopg
+import pytest
+
+from nightschool.models.store import connect
+from tests import busy_store
+from tests.harness import count, invoke
+from tests.migration.write_fixtures import FIXTURES, told
+
+pytestmark = pytest.mark.parametrize("folder", sorted(FIXTURES.iterdir()), ids=lambda folder: folder.name)
+
+
+def expected(folder, part):
+    return json.loads(gzip.decompress((folder / "expected.json.gz").read_bytes()))[part]
+
+
+def check_exports(then, *arguments):
+    """A later version may add fields, but lose or change none."""
+    now = json.loads(busy_store.exports(*arguments))
+    assert all(then[what] for what in ("transitions", "outcomes", "failures", "spend"))
+    for what, rows in then.items():
+        assert [{field: new[field] for field in old} for old, new in zip(rows, now[what], strict=True)] == rows
+
+
+@pytest.mark.parametrize("source", ["database", "backup"])
+def test_a_store_opens_and_goes_on_learning(folder, source, new_database, monkeypatch):
+    monkeypatch.setenv("NIGHTSCHOOL_DATABASE_URL", url := new_database("template0"))
+    if source == "backup":
+        invoke("restore", folder / "backup.zip")
+    else:
+        with psycopg.connect(url) as connection:
+            connection.execute(gzip.decompress((folder / "store.sql.gz").read_bytes()))
+    check_exports(expected(folder, "store"))
+    assert told() == expected(folder, "advice")
+    with connect() as store:
+        busy_store.work("shop", tasks=2)
+        busy_store.learn(store, "shop")
+        assert count(store, "unmined_failures") == 0
+
+
+def test_a_spool_ships(folder, home, store):
+    shutil.copytree(folder / "home" / "spool", home.spool)
+    check_exports(expected(folder, "spool"), "--project", "late")
+    assert [count(store, table) for table in ("methods", "routes", "prompt_uses", "set_aside")] == [1, 1, 1, 0]
+
+
+def test_cached_advice_is_served_with_no_store(folder, bare_home):
+    shutil.copytree(folder / "home", bare_home.root)
+    assert told() == expected(folder, "advice")
