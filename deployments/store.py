@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from functools import partial
 
 from nightschool.deployments import postgres
-from nightschool.formats import methods, shipping
-from nightschool.formats.advice import NO_ADVICE, read_cached, remove_cached_except, write_cached
+from nightschool.formats import method_indexes, methods, shipping
+from nightschool.formats.advice import NO_ADVICE, all_cached, read_cached, remove_cached_except, write_cached
 from nightschool.home import Home
 from nightschool.models import advice, freezes, schema
 from nightschool.models.store import Store, connect
@@ -31,6 +31,15 @@ def opened(home: Home) -> Iterator[Store]:
     with running(home), connect(home) as store:
         shipping.sweep(store, home.spool, partial(connect, home))
         yield store
+
+
+def drop_withdrawn_advice(home: Home, store: Store) -> None:
+    """Delete this home's copies of advice that the store does not serve, and of the indexes that they name."""
+    cached = all_cached(home.advice)
+    withdrawn = advice.news(store, cached).keys() | {key for key, copy in cached.items() if copy == NO_ADVICE}
+    remove_cached_except(home.advice, cached.keys() - withdrawn)
+    for project in {key.project for key in withdrawn if key.kind == methods.KIND}:
+        method_indexes.remove(home.root / method_indexes.FOLDER, project)
 
 
 def _publish_to_disk(home: Home) -> None:

@@ -28,7 +28,7 @@ def _pseudonym(column: LiteralString, when: LiteralString = "false") -> LiteralS
 
 
 _PROJECT, _AGENT = _pseudonym("project"), _pseudonym("agent", "agent = %(agent)s")
-_TASK = _pseudonym("task", f"task {_GONE_TASK}")
+_TASK, _TYPE = _pseudonym("task", f"task {_GONE_TASK}"), _pseudonym("task_type")
 _ROWS: LiteralString = f"project = %(project)s AND (%(whole)s OR agent = %(agent)s OR task {_GONE_TASK})"
 _SCOPES: LiteralString = f"""project = %(project)s
     AND (%(whole)s OR level = 'agent' AND name = %(agent)s OR level = 'task' AND name {_GONE_TASK})"""
@@ -44,11 +44,11 @@ def anonymise(store: Store, subject: Subject) -> dict[str, int]:
 
 def _spend(store: Store, given: dict[str, Any]) -> int:
     lock(store, "budget-rollups")
-    ledger: LiteralString = f"UPDATE nightschool.ledger SET {_PROJECT}, {_AGENT}, {_TASK} WHERE {_ROWS}"
+    ledger: LiteralString = f"UPDATE nightschool.ledger SET {_PROJECT}, {_AGENT}, {_TASK}, {_TYPE} WHERE {_ROWS}"
     entries = store.execute(ledger, given).rowcount
-    store.execute(f"UPDATE nightschool.paid_tasks SET {_PROJECT}, {_AGENT}, {_TASK} WHERE {_ROWS}", given)
+    store.execute(f"UPDATE nightschool.paid_tasks SET {_PROJECT}, {_AGENT}, {_TASK}, {_TYPE} WHERE {_ROWS}", given)
     store.execute(
-        f"""UPDATE nightschool.daily_spend SET {_PROJECT}, {_AGENT}
+        f"""UPDATE nightschool.daily_spend SET {_PROJECT}, {_AGENT}, {_TYPE}
             WHERE project = %(project)s AND (%(whole)s OR agent = %(agent)s)""",
         given,
     )
@@ -80,9 +80,14 @@ def _verdicts(store: Store, subject: Subject, given: dict[str, Any]) -> int:
     )
     requester = _pseudonym("requested_by", "requested_by = %(agent)s")
     rows = store.execute(
-        f"""UPDATE nightschool.verdicts SET {_AGENT}, {_TASK}, {requester}
-            WHERE {_ROWS} OR project = %(project)s AND requested_by = %(agent)s RETURNING audit_ref""",
-        given,
+        # A key stops a request from committing twice, so it stays unless it was made from one of the names.
+        f"""UPDATE nightschool.verdicts SET {_AGENT}, {_TASK}, {requester},
+                idempotency_key = CASE WHEN strpos(idempotency_key, %(name)s) > 0 OR strpos(idempotency_key, task) > 0
+                                       THEN NULL ELSE idempotency_key END,
+                verdict = (verdict::jsonb || jsonb_build_object(
+                    'message', replace(verdict ->> 'message', %(name)s, '{FORGOTTEN}')))::json
+            WHERE {_ROWS} OR project = %(project)s AND requested_by = %(agent)s""",
+        given | {"name": subject.name},
     )
     return rows.rowcount
 

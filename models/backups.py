@@ -6,7 +6,7 @@ runs no SQL from the file.
 
 import shutil
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from io import BufferedWriter
 from typing import IO, LiteralString
@@ -17,7 +17,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from nightschool.exceptions import NightschoolError
 from nightschool.models import catalog, schema
-from nightschool.models.store import Store
+from nightschool.models.store import MIGRATIONS, Store
 
 FORMAT = 1
 
@@ -74,13 +74,28 @@ def back_up(store: Store, file: IO[bytes], progress: Progress) -> Manifest:
     return manifest
 
 
-def restore(store: Store, file: IO[bytes], progress: Progress, *, replace: bool) -> Manifest:
-    """Make the store what the backup's was, and migrate it. If anything fails, the store is as it was."""
+def restore(store: Store, file: IO[bytes], progress: Progress, may_erase: Callable[[Manifest], bool]) -> Manifest:
+    """Make the store what the backup's was, and migrate it. If anything fails, the store is as it was.
+
+    `may_erase` is asked if the store holds data. Its logins stay, so that its agents are not locked out.
+    """
     try:
         with ZipFile(file) as archive:
             manifest = _manifest(archive)
-            with schema.rebuilt(store, manifest.revision, before=None if replace else _refuse_data) as empty:
-                _load(empty, archive, manifest, progress)
+            erases = _table_with_data(store) and may_erase(manifest)
+            with schema.changing(store) as (own, upgrade):
+                own.execute(SQL("LOCK {}").format(_listed(catalog.tables(own))))
+                if not erases and (table := _table_with_data(own)):
+                    raise NightschoolError(
+                        f"the store already holds data, in its table {table}. Restore into an empty one, "
+                        "or give --replace to erase what it holds"
+                    )
+                own.execute("CREATE TEMPORARY TABLE kept_logins AS TABLE nightschool.logins")
+                own.execute("DROP SCHEMA nightschool, nightschool_agent CASCADE")
+                upgrade(manifest.revision)
+                _load(own, archive, manifest, progress)
+                upgrade(schema.HEAD)
+                own.execute("INSERT INTO nightschool.logins TABLE kept_logins ON CONFLICT DO NOTHING")
     except (BadZipFile, zlib.error, EOFError) as error:
         raise NightschoolError(f"{file.name} is not a whole Nightschool backup: {error}") from None
     return manifest
@@ -97,18 +112,22 @@ def _manifest(archive: ZipFile) -> Manifest:
             f"the backup has format {manifest.format} and schema {manifest.revision}, and this release knows {FORMAT} "
             f"and {schema.HEAD}; upgrade Nightschool"
         )
+    if not any((MIGRATIONS / "versions").glob(f"r{manifest.revision}_*.py")):
+        raise BadZipFile(f"there is no schema {manifest.revision}")
     if missing := manifest.tables.keys() - archive.namelist():
         raise BadZipFile(f"it lacks the table {min(missing)}")
     return manifest
 
 
-def _refuse_data(store: Store) -> None:
+def _table_with_data(store: Store) -> str | None:
     for table in sorted(catalog.tables(store).keys() - _NOT_DATA):
         if store.execute(SQL("SELECT FROM {} LIMIT 1").format(catalog.qualified(table))).rowcount:
-            raise NightschoolError(
-                f"the store already holds data, in its table {table}. Restore into an empty one, "
-                "or give --replace to erase what it holds"
-            )
+            return table
+    return None
+
+
+def _listed(tables: Iterable[str]) -> Composed:
+    return SQL(", ").join(map(catalog.qualified, tables))
 
 
 def _load(store: Store, archive: ZipFile, manifest: Manifest, progress: Progress) -> None:
@@ -117,7 +136,7 @@ def _load(store: Store, archive: ZipFile, manifest: Manifest, progress: Progress
         raise BadZipFile(f"it and schema {manifest.revision} differ in the table {min(odd)}")
     store.execute(_PORTABLE)
     # A migration may have put rows in.
-    store.execute(SQL("TRUNCATE {}").format(SQL(", ").join(map(catalog.qualified, tables))))
+    store.execute(SQL("TRUNCATE {}").format(_listed(tables)))
     with store.cursor() as cursor:
         for table in tables:
             contents, name = manifest.tables[table], catalog.qualified(table)

@@ -211,8 +211,8 @@ def delete_orphaned_promotions(store: Store) -> list[str]:
     return [row.text for row in rows]
 
 
-def delete_prompts_quoting(store: Store, project: str | None, lines: Collection[str]) -> list[str]:
-    """Delete the mutations that have any of these lines, with their tests. Return the projects that lost one.
+def delete_prompts_quoting(store: Store, project: str | None, lines: Collection[str]) -> dict[str, int]:
+    """Delete the mutations that have any of these lines, with their tests. Return how many, by project.
 
     A lineage whose control goes returns to the newest version left that had won its test, or else to its default.
     """
@@ -234,10 +234,10 @@ def delete_prompts_quoting(store: Store, project: str | None, lines: Collection[
                      AND id NOT IN (SELECT id FROM trials) ORDER BY id DESC LIMIT 1), lineage)
                WHERE (project, name, control) IN (SELECT * FROM gone)
            )
-           SELECT DISTINCT project FROM gone""",
+           SELECT project, count(*) FROM gone GROUP BY project""",
         (project, list(lines)),
     )
-    return [row.project for row in rows]
+    return dict(rows.fetchall())
 
 
 def delete_advice(

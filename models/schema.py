@@ -7,10 +7,8 @@ from contextlib import contextmanager
 
 from psycopg.errors import DeadlockDetected, LockNotAvailable
 from psycopg.rows import namedtuple_row
-from psycopg.sql import SQL
 
 from nightschool.exceptions import NightschoolError, StoreUnavailable
-from nightschool.models import catalog
 from nightschool.models.store import HEAD as HEAD
 from nightschool.models.store import MIGRATIONS, Store, lock
 from nightschool.models.store import version as version
@@ -41,32 +39,14 @@ def migrate(store: Store) -> None:
 
 
 def _upgrade(store: Store) -> None:
-    with _changing(store) as (own, upgrade):
+    with changing(store) as (own, upgrade):
         if version(own) != HEAD:  # Or else whoever had the lock has done it.
             own.execute(f"SET LOCAL lock_timeout = '{_LOCK_WAIT}'")
             upgrade(HEAD)
 
 
 @contextmanager
-def rebuilt(store: Store, revision: str, before: Callable[[Store], None] | None) -> Iterator[Store]:
-    """Yield a connection on which the store is empty and at this revision, and then migrate what the block put in.
-
-    All of it is one transaction, in which `before` sees the store as it was, with no one else writing.
-    """
-    if not any((MIGRATIONS / "versions").glob(f"r{revision}_*.py")):
-        raise NightschoolError(f"there is no schema {revision!r}")
-    with _changing(store) as (own, upgrade):
-        own.execute(SQL("LOCK {}").format(SQL(", ").join(map(catalog.qualified, catalog.tables(own)))))
-        if before:
-            before(own)
-        own.execute("DROP SCHEMA nightschool, nightschool_agent CASCADE")
-        upgrade(revision)
-        yield own
-        upgrade(HEAD)
-
-
-@contextmanager
-def _changing(store: Store) -> Iterator[tuple[Store, Callable[[str], None]]]:
+def changing(store: Store) -> Iterator[tuple[Store, Callable[[str], None]]]:
     """A second connection, in a transaction that holds the migration lock, and a way to upgrade to a revision on it."""
     from alembic import command
     from alembic.config import Config

@@ -81,7 +81,7 @@ class Settings(Section):
     governance: GovernanceSettings = GovernanceSettings()
 
     def flattened(self) -> dict[str, Any]:
-        return dict(_leaves(self.model_dump(mode="json")))
+        return dict(_leaves(self.model_dump(mode="json", exclude_none=True)))
 
 
 class _AwdkVariables(BaseSettings):

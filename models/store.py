@@ -53,7 +53,9 @@ def version(store: Store) -> str | None:
 
 def _options(url: str | None) -> dict[str, Any]:
     if url is None:
-        raise StoreUnavailable("the embedded store is not running; start it with `nightschool up`")
+        raise StoreUnavailable(
+            "the embedded store is not running; start it with `nightschool up`, or set NIGHTSCHOOL_DATABASE_URL"
+        )
     try:
         given = conninfo_to_dict(url)
     except psycopg.Error:

@@ -16,13 +16,13 @@ class AgentSettings(Section):
     """`backend` overrules the agent's own choice. `dimensions` lists the extra ones that `goal` may name."""
 
     backend: Backend | None = None
-    dimensions: list[str] = []
+    dimensions: list[str] | None = None
     goal: dict[str, float] = {}
 
     @field_validator("goal")
     @classmethod
     def _known_dimensions(cls, goal: dict[str, float], info: ValidationInfo) -> dict[str, float]:
-        return checked_goal(goal, checked_extras(info.data.get("dimensions", ())))
+        return checked_goal(goal, checked_extras(info.data.get("dimensions") or ()))
 
 
 class WorldModelSettings(Section):

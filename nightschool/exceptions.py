@@ -1,6 +1,19 @@
 """The errors that Nightschool raises on purpose."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from decimal import Decimal
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Around the imports that an extra brings."""
+    try:
+        yield
+    except ImportError as error:
+        raise ImportError(
+            f"this needs the {extra} extra ({error}). In a checkout, run: pip install '.[{extra}]'"
+        ) from None
 
 
 class NightschoolError(Exception):

@@ -90,6 +90,9 @@ class InMemoryRecorder(Recorder):
         *,
         project: str = "default",
         mode: Mode = "learn",
+        goal: Mapping[str, float] | None = None,
+        backend: str | None = None,
+        dimensions: Iterable[str] = (),
         scrub: Callable[[str], str] | None = None,
         prompts: Mapping[str, str] | None = None,
         route: str | None = None,
@@ -106,7 +109,16 @@ class InMemoryRecorder(Recorder):
         self._kept: list[bytes] = []
         self._reservations: list[_LocalSpend] = []
         self._strictness: list[str] = []
-        super().__init__(name, project=project, mode=mode, scrub=scrub)
+        super().__init__(
+            name,
+            project=project,
+            mode=mode,
+            goal=goal,
+            backend=backend,
+            dimensions=dimensions,
+            redact=False,
+            scrub=scrub,
+        )
         self.mode = mode  # A variable in the developer's shell must not change what a test sees.
         self.prompts, self.route, self.order = dict(prompts or {}), route, list(order)
         self.methods, self.forbidden = dict(methods or {}), list(forbidden)
@@ -115,9 +127,7 @@ class InMemoryRecorder(Recorder):
     @property
     def tool_calls(self) -> list[Call]:
         """In the order in which they ended."""
-        steps = filter(events.is_transition, self._kept.copy())
-        rows = (cast(list[str], events.bundle([step])[2:7]) for step in steps)
-        return [Call(tool, ok == "1", task or None, agent, last or None) for ok, agent, task, tool, last in rows]
+        return [_as_call(event) for event in self._kept.copy() if events.is_transition(event)]
 
     @property
     def failures(self) -> list[Failure]:
@@ -189,6 +199,13 @@ class InMemoryRecorder(Recorder):
         self._reservations.append(spend)
 
 
+def _as_call(transition: bytes) -> Call:
+    if transition.startswith(b"wide_transition "):  # It has extra dimensions.
+        return Call(*map(json.loads(transition.partition(b" ")[2]).get, ("action", *Call._fields[1:])))
+    ok, agent, task, tool, previous = cast(list[str], events.bundle([transition])[2:7])
+    return Call(tool, ok == "1", task or None, agent, previous or None)
+
+
 class _ScriptedTask(Task):
     _recorder: InMemoryRecorder
 
@@ -253,6 +270,8 @@ class _ListWriter(Writer):
 
 
 class _NoLink(Link):
+    has_store = False
+
     def __init__(self, recorded: list[bytes]) -> None:
         # No file can lie below this path. Recorders of one home share what they remember, so each gets its own.
         super().__init__(Home(Path(os.devnull, os.urandom(8).hex())))

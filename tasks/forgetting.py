@@ -48,7 +48,7 @@ def forget(store: Store, subject: Subject, decision: Decision) -> Erasure:
         advice.lock_project(store, subject.project)
         forgetting.mark(store, subject)
         if holds := forgetting.open_holds(store, subject):
-            raise NightschoolError(f"{subject} has {holds:,} paid calls under way; stop its agents, or let them end")
+            raise NightschoolError(f"{subject} has paid calls under way ({holds:,}); stop its agents, or let them end")
         for login in logins.listed(store, subject.project) if subject.is_project else ():
             logins.drop(store, login.name, Decision(decision.by, decision.reason))
         traces = forgetting.traces(store, subject)
@@ -61,7 +61,7 @@ def forget(store: Store, subject: Subject, decision: Decision) -> Erasure:
         if shared := forgetting.delete_orphaned_promotions(store):
             deleted["methods"] += len(shared)
             deleted["advice"] += forgetting.delete_advice(store, None, [method_formats.KIND])
-            deleted["advice"] += _delete_quotations(store, None, shared)
+            deleted += _delete_quotations(store, None, shared)
 
         anonymised = Counter(anonymising.anonymise(store, subject))
         if not (deleted - Counter(advice=deleted["advice"])) + anonymised:
@@ -91,7 +91,7 @@ def _delete_derived(store: Store, subject: Subject, traces: forgetting.Traces) -
     # A member's share was fitted together with the fleet's model, which any agent's transitions may once have fed.
     members = fleet_refit.members_by_project(store, project, settings.load(store).world_model).get(project, [])
     versions += forgetting.delete_advice(store, project, [world_model_formats.KIND], [one.name for one in members])
-    versions += _delete_quotations(store, project, [*errors.values(), *fixes])
+    quotations = _delete_quotations(store, project, [*errors.values(), *fixes])
     if subject.kind == "agent":
         versions += forgetting.delete_advice(store, project, [world_model_formats.KIND], [subject.name])
         pins = routing.pins(store, project)
@@ -100,18 +100,19 @@ def _delete_derived(store: Store, subject: Subject, traces: forgetting.Traces) -
             steering.publish(store, project)
         if others := {task_type: agent for task_type, agent in pins.items() if agent != subject.name}:
             routing.publish_pins(store, project, others)
-    return Counter(advice=versions, methods=len(fixes))
+    return quotations + Counter({"advice": versions, "methods": len(fixes), "errors and their patterns": len(errors)})
 
 
-def _delete_quotations(store: Store, project: str | None, texts: list[str]) -> int:
-    """Enriched prompts quote errors and methods. Return how many versions of advice went with them."""
+def _delete_quotations(store: Store, project: str | None, texts: list[str]) -> Counter[str]:
+    """Enriched prompts quote errors and methods."""
     method_indexes.delete_vectors(store, texts)
-    versions = 0
-    for name in forgetting.delete_prompts_quoting(store, project, mutations.quotations(texts)):
+    deleted: Counter[str] = Counter()
+    for name, versions in forgetting.delete_prompts_quoting(store, project, mutations.quotations(texts)).items():
         advice.lock_key(store, prompt_formats.key_of(name))
-        versions += forgetting.delete_advice(store, name, [prompt_formats.KIND])
+        deleted["prompt versions, with their tests"] += versions
+        deleted["advice"] += forgetting.delete_advice(store, name, [prompt_formats.KIND])
         prompts.publish(store, name)
-    return versions
+    return deleted
 
 
 def learn_again(store: Store, subject: Subject, erasure: Erasure) -> None:

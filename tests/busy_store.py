@@ -60,7 +60,8 @@ def propose(rec):
     world = load_world_from_yaml(ROOT / "examples/worlds/orders.yaml", store=rec)
     world.add_entity(Entity(id=f"{rec.project}-order", type="Order", state="Paid"))
     with rec.task(f"{rec.project}-ticket-0", agent=f"{rec.project}-ann", resume=True):
-        assert world.propose(entity_id=f"{rec.project}-order", transition="Ship")
+        asked = {"requested_by": f"{rec.project}-ann", "idempotency_key": f"{rec.project}-ticket-0/ship"}
+        assert world.propose(entity_id=f"{rec.project}-order", transition="Ship", **asked)
     assert rec.flush()
 
 

@@ -13,6 +13,7 @@ from nightschool.models import schema
 from nightschool.models.store import connect
 from nightschool.recorder import link
 from nightschool.recorder.containment import warn_once
+from tests import busy_store
 from tests.harness import DATA, Service
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
@@ -23,12 +24,16 @@ for name in [name for name in os.environ if name.startswith(("NIGHTSCHOOL_", "AI
         del os.environ[name]
 os.environ["NIGHTSCHOOL_STRICT"] = "1"
 
+_SLOWEST = ("test_service.py", "test_packaging.py", "test_fleet.py")
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    """Long runs of tests go to one worker each, and first, so that short ones fill the gaps."""
     for item in items:
         if "service" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("service"))
+    items.sort(key=lambda item: ("service" not in item.fixturenames, item.path.name not in _SLOWEST))
 
 
 @pytest.fixture(autouse=True)
@@ -45,6 +50,9 @@ def cluster(tmp_path_factory):
     home = Home(tmp_path_factory.mktemp("cluster"))
     with postgres.lease(home):
         with connect(home) as admin:
+            # Tests kill only stores of their own. This one makes and drops a database for each test.
+            admin.execute("ALTER SYSTEM SET fsync = off")
+            admin.execute("SELECT pg_reload_conf()")
             admin.execute("CREATE DATABASE migrated")
         with connect(_in_database(home, "migrated")) as template:
             schema.migrate(template)
@@ -58,7 +66,7 @@ def new_database(cluster):
 
     def create(template="migrated"):
         names.append(f"test_{uuid.uuid4().hex}")
-        admin.execute(f"CREATE DATABASE {names[-1]} TEMPLATE {template}")
+        admin.execute(f"CREATE DATABASE {names[-1]} TEMPLATE {template} STRATEGY FILE_COPY")
         return _in_database(cluster, names[-1]).outside_url
 
     with connect(cluster) as admin:
@@ -82,6 +90,27 @@ def store(home):
 
 
 @pytest.fixture(scope="session")
+def busy_template(cluster, tmp_path_factory):
+    home = replace(_in_database(cluster, "busy"), root=tmp_path_factory.mktemp("busy"))
+    with connect(cluster) as admin, pytest.MonkeyPatch.context() as patch:
+        admin.execute("CREATE DATABASE busy TEMPLATE migrated")
+        for name, value in home.environment().items():
+            patch.setenv(name, value)
+        with connect(home) as store:
+            busy_store.fill(store, home.root)
+        _close_links()
+    return "busy"
+
+
+@pytest.fixture
+def busy(busy_template, new_database, monkeypatch):
+    """In place of `store`: a connection to a store that `busy_store.fill` has filled."""
+    monkeypatch.setenv("NIGHTSCHOOL_DATABASE_URL", new_database(busy_template))
+    with connect() as connection:
+        yield connection
+
+
+@pytest.fixture(scope="session")
 def shared_service(tmp_path_factory):
     service = Service(Home(tmp_path_factory.mktemp("service")))
     try:
@@ -93,10 +122,14 @@ def shared_service(tmp_path_factory):
 
 
 @pytest.fixture
-def service(shared_service, monkeypatch):
+def service(shared_service, monkeypatch, request):
     """A running `nightschool up`, shared by the suite: keep to a project of your own in it."""
     monkeypatch.setenv("NIGHTSCHOOL_HOME", str(shared_service.home.root))
-    return shared_service
+    yield shared_service
+    # Even an idle Prefect server takes a good share of a core.
+    if request.node is [item for item in request.session.items if "service" in item.fixturenames][-1]:
+        _close_links()
+        shared_service.cli("down")
 
 
 @pytest.fixture(scope="session")

@@ -38,13 +38,23 @@ def backup_command(file: Path) -> None:
 @click.command("restore")
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--replace", is_flag=True, help="Erase what the store holds now. Without this, it must be empty.")
-def restore_command(file: Path, replace: bool) -> None:
+@click.option("--yes", is_flag=True, help="With --replace, do not ask first.")
+def restore_command(file: Path, replace: bool, yes: bool) -> None:
     """Fill the store from a backup, all or nothing. With NIGHTSCHOOL_DATABASE_URL set, this moves it to that server."""
+
+    def may_erase(backup: backups.Manifest) -> bool:
+        question = f"Erase all that the store holds, and put in its place {_described(backup)}?"
+        return replace and (yes or click.confirm(question, abort=True))
+
     home = Home.from_environment()
     # The spool is not shipped first: what waits there is newer than the backup, and belongs on top of it.
     with running(home), connect(home) as store, file.open("rb") as source:
-        manifest = backups.restore(store, source, _show_progress, replace=replace)
-    click.echo(f"Restored {manifest.rows:,} rows, as they were at {manifest.at:%Y-%m-%d %H:%M %Z}.")
+        manifest = backups.restore(store, source, _show_progress, may_erase)
+    click.echo(f"Restored {_described(manifest)}. What has been forgotten since then must be forgotten again.")
+
+
+def _described(backup: backups.Manifest) -> str:
+    return f"{backup.rows:,} rows from {backup.at:%Y-%m-%d %H:%M %Z}"
 
 
 def _show_progress(table: str, rows: int) -> None:

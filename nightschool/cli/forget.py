@@ -6,7 +6,7 @@ import click
 
 from nightschool.cli import options
 from nightschool.cli.output import echo_table
-from nightschool.deployments.store import opened
+from nightschool.deployments.store import drop_withdrawn_advice, opened
 from nightschool.formats import method_indexes
 from nightschool.home import Home
 from nightschool.models.advice import Decision
@@ -26,15 +26,18 @@ def forget_command(
     """Erase a project, an agent or a task, with the advice derived from it. Its ledger and audit rows lose its name."""
     from nightschool.tasks.forgetting import forget, learn_again
 
+    if kind == "project" and project not in ("default", name):
+        raise click.UsageError(f"this names two projects, {name!r} and {project!r}; leave out --project")
     subject, home = Subject(kind, name, name if kind == "project" else project), Home.from_environment()
     if not yes:
         click.confirm(f"Erase {subject}? This cannot be undone.", abort=True)
     with opened(home) as store:
         erasure = forget(store, subject, Decision(by, reason))
+        drop_withdrawn_advice(home, store)
         method_indexes.remove(home.root / method_indexes.FOLDER, subject.project)
         rows = [[table, "deleted", f"{count:,}"] for table, count in sorted(erasure.deleted.items())]
         rows += [[table, "anonymised", f"{count:,}"] for table, count in sorted(erasure.anonymised.items())]
-        echo_table(["table", "rows were", "count"], rows)
+        echo_table(["what", "was", "rows"], rows)
         learn_again(store, subject, erasure)
     click.echo(
         f"Forgot {subject}. Backups still hold it, and so may Prefect's reports until `retention.run_days` pass."

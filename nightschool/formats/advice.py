@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -45,6 +46,14 @@ def write_cached(folder: Path, key: Key, advice: Advice) -> None:
         draft.replace(_path(folder, key))
     finally:
         draft.unlink(missing_ok=True)
+
+
+def all_cached(folder: Path) -> dict[Key, Advice]:
+    keys = []
+    for path in folder.glob("*.json"):
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            keys.append(Key(*json.loads(path.read_bytes())["key"]))
+    return {key: copy for key in keys if (copy := read_cached(folder, key))}
 
 
 def remove_cached_except(folder: Path, keys: Iterable[Key]) -> None:

@@ -41,6 +41,8 @@ _LABELLED_SECRETS = re.compile(
     r"(?:\\?\"[^\"\n]{0,2000}\"|'[^'\n]{0,2000}'|[^\s,;&]+)",
     re.IGNORECASE,
 )
+# A validation error quotes the data that it rejected, which for a tool are its arguments.
+_REJECTED_INPUT = re.compile(r"(?<=input_value=)[^\n]{0,400}?(?=, input_type=)")
 _EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]+(?:@|%40)(?:[\w-]{1,63}\.){1,8}[^\W\d_]{2,}")
 _CARD = re.compile(r"(?<![\w-])(?<!\d\.)[2-6]\d{3}(?:\d{9,15}|([ -])\d{4,6}\1\d{4,5}(?:\1\d{4})?)(?!\w)")
 _PHONE = re.compile(
@@ -52,7 +54,7 @@ _PHONE = re.compile(
 
 def mask(text: str) -> str:
     """Replace credentials, email addresses, card numbers and phone numbers with a word that says which it was."""
-    text = _SECRETS.sub("<secret>", text)
+    text = _SECRETS.sub("<secret>", _REJECTED_INPUT.sub("<input>", text))
     text = _LABELLED_SECRETS.sub(lambda found: f"{found[found.lastindex or 0]}<secret>", text)
     text = _EMAIL.sub("<email>", text)
     text = _CARD.sub(lambda found: "<card>" if _passes_luhn(found[0]) else found[0], text)

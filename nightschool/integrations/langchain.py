@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 from uuid import UUID
 
-from nightschool.integrations import needs_extra
+from nightschool.exceptions import needs_extra
 from nightschool.integrations.metering import ModelCall, ModelName, Request
 from nightschool.integrations.runs import Adapter, Run, current_run, no_verdict
 from nightschool.recorder.containment import contained
@@ -48,6 +48,8 @@ class Nightschool(Adapter):
 
     def watch(self, graph: Graph) -> Graph:
         """A copy of a compiled graph, or of any runnable, whose runs are recorded."""
+        if not isinstance(graph, Runnable):
+            raise TypeError(f"watch takes a runnable, not a {type(graph).__name__}; for a graph, call .compile() first")
         callbacks = [_Recording(self), *([_Gate(self)] if self.enforce_budget else [])]
         return cast(Graph, graph.with_config(callbacks=callbacks))
 
@@ -206,6 +208,8 @@ class _Gate(BaseCallbackHandler):
         self._adapter = adapter
 
     def on_llm_start(self, serialized: object, prompts: object, *, run_id: UUID, **details: Any) -> None:
+        # LangChain merges a subgraph's callbacks with its parent's through a set, so this one may be called first.
+        _Recording(self._adapter).on_llm_start(serialized, prompts, run_id=run_id, **details)
         step = _steps.get(run_id)
         if not step or not step.call or step.reserved:
             return

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from time import monotonic
 from typing import Any, TypeVar
 
-from nightschool.integrations import needs_extra
+from nightschool.exceptions import needs_extra
 from nightschool.integrations.metering import ModelCall, ModelName, Request
 from nightschool.integrations.runs import Adapter, Run, no_verdict
 from nightschool.recorder.task import ToolCall

@@ -8,14 +8,16 @@ from functools import lru_cache
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
-from opentelemetry.trace import SpanContext, StatusCode
-
 from nightschool import Recorder, Task, ToolCall
+from nightschool.exceptions import needs_extra
 from nightschool.formats import spans
 from nightschool.formats.spans import Fault, Node, Reckoning, Span, Usage
 from nightschool.recorder.containment import contained, swallow
 from nightschool.recorder.task import current_task
+
+with needs_extra("opentelemetry"):
+    from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
+    from opentelemetry.trace import SpanContext, StatusCode
 
 MAX_OPEN_SPANS = 20_000
 _ENDED_REMEMBERED = 2_000
@@ -63,6 +65,10 @@ class NightschoolSpanProcessor(SpanProcessor):
     """
 
     def __init__(self, recorder: Recorder, *, charge: bool = True) -> None:
+        if not isinstance(recorder, Recorder):
+            raise TypeError(f"the first argument must be a nightschool.Recorder, not a {type(recorder).__name__}")
+        if not isinstance(charge, bool):
+            raise TypeError(f"charge must be True or False, not {charge!r}")
         self._recorder, self._charges = recorder, charge
         # Each step on these is one operation, so threads and forks need no lock.
         self._open: OrderedDict[tuple[int, int], _Started] = OrderedDict()

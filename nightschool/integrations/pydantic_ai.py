@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
-from nightschool.integrations import needs_extra
+from nightschool.exceptions import needs_extra
 from nightschool.integrations.metering import ModelCall, ModelName, Request
 from nightschool.integrations.runs import Adapter, Run, no_verdict
 

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from nightschool.exceptions import needs_extra
 from nightschool.planning.agent import WorldModelAgent
 from nightschool.planning.environment import EnvironmentAdapter
 from nightschool.planning.factored import FactoredLearner, LearnedDelta
@@ -66,6 +67,7 @@ def __getattr__(name: str) -> "type[CodeWorld]":
     """Only CodeWorld needs numpy, so it is imported on first use."""
     if name != "CodeWorld":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from nightschool.planning.code import CodeWorld
+    with needs_extra("memory"):
+        from nightschool.planning.code import CodeWorld
 
     return CodeWorld

@@ -76,7 +76,7 @@ class WorldModelAgent:
             _check_count(name, value, 0 if name == "beam_max_actions" else 1)
         self.store, self.scope, self.seed = store, identifier(scope), seed
         self.adapter = GuardedWorld(adapter) if isinstance(adapter, WorldModel) else adapter
-        self._stored = Stored(store, self.scope) if store else None
+        self._stored = Stored(store, self.scope) if store and store._link.has_store else None
         self._masks = Masks(store._journal.text, f"{store.project}\x1f{self.scope}") if store else Masks()
         self._environment = Environment(self.adapter, self._masks)
         self._asked_learner, self._tries = learner, tries

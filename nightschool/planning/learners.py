@@ -10,7 +10,7 @@ from nightschool.planning.factored import FactoredLearner, LearnedDelta
 from nightschool.planning.results import Delta, PlanningError
 from nightschool.recorder.containment import log, warn_once
 
-PLUG_INS = "nightschool.learners"
+PLUG_INS = "nightschool.planning_learners"
 MOST_REPLAYS = 20
 
 

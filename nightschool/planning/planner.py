@@ -38,7 +38,11 @@ def find_route(model: Model, start: Node, goals: Sequence[Goal], limits: Limits,
         return Finding(OK, known.route, "exact")
     unsettled = sum(not experience.settled(state) for state in {state for state, _ in known.costs})
     if known.route is None and experience.steady and not unsettled:
-        return Finding(UNREACHABLE, (), "exact", "every action has been tried in every state that can be reached")
+        note = "every action has been tried in every state that can be reached"
+        slots = {name for state in experience.states for name, _ in state}
+        if unknown := {name for goal in goals for name, _ in goal.wanted} - slots:
+            note += f"; no state has a slot {min(unknown)!r}"
+        return Finding(UNREACHABLE, (), "exact", note)
 
     dream = _Imagination(model, limits.max_guesses, _bounds(goals, [start[0], *experience.states]))
     actions = dream.actions(start[0])

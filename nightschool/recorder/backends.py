@@ -38,6 +38,8 @@ class Backend:
         redact: bool | None,
         goal: Mapping[str, float],
     ) -> None:
+        if not isinstance(redact, bool | None):
+            raise TypeError(f"redact must be True, False or None, not {redact!r}")
         self.name, self.extras = resolve_backend(name), checked_extras(dimensions)
         self.is_chosen = bool(self.name or self.extras)
         redacts = (self.name == TABULAR if redact is None else redact) and not recorder._link.disabled

@@ -36,6 +36,7 @@ class _DisabledLink(Link):
     """With nothing to ship and no advice to follow, every request is answered at once."""
 
     disabled = True
+    has_store = False
 
     def __init__(self, home: Home) -> None:
         super().__init__(home)

@@ -60,6 +60,7 @@ class Link:
     """The thread starts with the first event or read, and ends when a `close` leaves nothing to ship."""
 
     disabled = False
+    has_store = True
 
     def __init__(self, home: Home) -> None:
         self.home = home

@@ -33,6 +33,7 @@ def test_steering_is_reviewed_tried_approved_and_rolled_back(service):
         assert "| steered |" in report
         assert "**approved**" in run("approve-steering", agent="bot", by="Ann", reason="it won")
 
+        agent.work(300)
         agent.world = TURNED
         agent.work(2_000)
         assert "**rolled back**" in run("catch-up")

@@ -233,6 +233,13 @@ def test_langgraph_counts_a_handoff_between_subgraphs_once(stored):
     assert (stored.spend(), stored.attempts()) == ([SETTLED] * 3, [("t", 1, None)])
 
 
+def test_langgraph_reserves_in_whichever_order_its_callbacks_are_called(stored):
+    one = agent("langgraph", ["done"])
+    backwards = one.adapter.watch(one.model).config["callbacks"][::-1]
+    one.model.invoke("go", {"callbacks": backwards})
+    assert stored.spend() == [SETTLED]
+
+
 def test_langgraph_charges_a_model_call_inside_a_retriever_to_the_run(stored):
     from langchain_core.retrievers import BaseRetriever
     from langchain_core.runnables import RunnableLambda

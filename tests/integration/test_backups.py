@@ -7,7 +7,8 @@ import pytest
 from nightschool import Recorder
 from nightschool.exceptions import NightschoolError
 from nightschool.home import Home
-from nightschool.models import budget_rollups
+from nightschool.models import budget_rollups, logins
+from nightschool.models.advice import Decision
 from nightschool.models.store import connect
 from tests import busy_store
 from tests.busy_store import exports, rows
@@ -21,11 +22,10 @@ def altered(backup, member, change):
     return copy
 
 
-def test_a_restore_gives_equal_exports_and_a_store_that_goes_on(store, new_database, monkeypatch, tmp_path):
-    busy_store.fill(store, tmp_path)
+def test_a_restore_gives_equal_exports_and_a_store_that_goes_on(busy, new_database, monkeypatch, tmp_path):
     with Recorder("tab\there\\N", project="ü\n") as rec, rec.task("\\.") as task:
         task.finish(error="two\r\nlines")
-    before = exports(), rows(store)
+    before = exports(), rows(busy)
     invoke("backup", backup := tmp_path / "monday.zip")
     assert stat.S_IMODE(backup.stat().st_mode) == 0o600
 
@@ -67,13 +67,20 @@ def test_nothing_is_lost_to_a_mistake_or_a_damaged_file(store, tmp_path):
     refused("never replaces a file", "backup", backup)
     refused("no folder", "backup", tmp_path / "nowhere" / "x.zip")
     refused("already holds data.* --replace", "restore", backup)
-    refused("not a whole Nightschool backup", "restore", tmp_path / "cut.zip", "--replace")
+    refused("not a whole Nightschool backup", "restore", tmp_path / "cut.zip", "--replace", "--yes")
     refused(
-        "turns has 1 of 4 rows", "restore", altered(backup, "turns", lambda rows: rows.splitlines()[0]), "--replace"
+        "turns has 1 of 4 rows",
+        "restore",
+        altered(backup, "turns", lambda rows: rows.splitlines()[0]),
+        "--replace",
+        "--yes",
     )
     later = altered(backup, "manifest.json", lambda text: json.dumps(json.loads(text) | {"revision": "9999"}))
-    refused("schema 9999.* upgrade Nightschool", "restore", later, "--replace")
+    refused("schema 9999.* upgrade Nightschool", "restore", later, "--replace", "--yes")
     assert rows(store) == before
 
-    invoke("restore", backup, "--replace")
+    login = logins.create(store, "shop", Decision("ada", "a new agent"))
+    assert "Erase all" in invoke("restore", backup, "--replace", input="y\n")
+    assert [(one.name, one.usable) for one in logins.listed(store)] == [(login.name, True)]
+    logins.drop(store, login.name, Decision("ada", "the test is over"))
     assert (count(store, "turns", "project = 'shop'"), count(store, "turns")) == (4, 4)

@@ -12,13 +12,16 @@ from tests.harness import ZEROS, count, exported, invoke
 
 
 @pytest.fixture
-def store(store, tmp_path):
-    busy_store.fill(store, tmp_path)
-    return store
+def store(busy):
+    return busy
 
 
 def of_bank(store):
     return {table: [row for row in held if '"project": "bank"' in row] for table, held in rows(store).items()}
+
+
+def on_disk(home):
+    return "".join(path.read_text() for path in home.advice.glob("*.json"))
 
 
 def check_the_books(store):
@@ -31,14 +34,17 @@ def check_the_books(store):
         assert totals == (spent, 64)
 
 
-def test_a_task_goes_with_all_that_was_learned_from_it(store):
+def test_a_task_goes_with_all_that_was_learned_from_it(store, bare_home):
     assert tables_naming(store, "Zelda of shop") >= {"failures", "error_signatures", "prompt_versions", "advice"}
+    assert Recorder("desk", project="shop").refresh()
+    assert "Zelda" in on_disk(bare_home)
     assert tables_naming(store, "shop-ticket-0") >= {"turns", "ledger", "verdicts", "audit", "alerts"}
     bank, audit = of_bank(store), count(store, "audit")
 
     invoke("forget", "task", "shop-ticket-0", "--project", "shop", "--yes", "--reason", "shop-ticket-0 asked")
 
     assert tables_naming(store, "shop-ticket-0") == tables_naming(store, "Zelda of shop") == set()
+    assert "Zelda of shop" not in on_disk(bare_home)
     assert len(exported("outcomes", "--project", "shop")) == 39
     assert (of_bank(store), count(store, "audit"), len(exported("verdicts"))) == (bank, audit + 1, 2)
     check_the_books(store)
@@ -71,7 +77,9 @@ def test_an_agent_goes_and_its_colleague_stays(store):
 def test_a_project_goes_with_its_logins_and_no_segment_brings_it_back(store):
     login = logins.create(store, "shop", Decision("ada", "for the shop"))
     bank, kept = exports("--project", "bank"), [count(store, table) for table in ("ledger", "verdicts")]
-    rec = Recorder("shop-ann", project="shop")  # Its segment still holds all that it has shipped.
+    rec = Recorder("shop-ann", project="shop")
+    rec.record(ZEROS, "erased", ZEROS)
+    assert rec.flush()  # Its segment still holds what it has shipped.
 
     invoke("forget", "project", "shop", "--yes", "--reason", "shop has closed")
 
@@ -95,7 +103,7 @@ def test_a_hold_outlasts_it_and_mistakes_change_nothing(store):
     assert rows(store) == before
 
     with Recorder("desk", project="shop") as rec, rec.task("shop-ticket-2") as task, task.spend(0.01) as call:
-        with pytest.raises(NightschoolError, match="1 paid calls under way"):
+        with pytest.raises(NightschoolError, match="has paid calls under way"):
             invoke("forget", "project", "shop", "--yes")
         call.settle(usd=0.01)
     invoke("forget", "task", "shop-ticket-2", "--project", "shop", input="y\n")

@@ -24,8 +24,8 @@ def told(project):
     }
 
 
-def test_a_frozen_project_gets_defaults_and_records_until_it_is_unfrozen(store, tmp_path):
-    busy_store.fill(store, tmp_path)
+def test_a_frozen_project_gets_defaults_and_records_until_it_is_unfrozen(busy):
+    store = busy
     invoke("methods", "add", "Refund an order to the card that paid", "--global")
     method_learning.learn(store)
     assert all(told("shop").values())
@@ -50,7 +50,7 @@ def test_a_frozen_project_gets_defaults_and_records_until_it_is_unfrozen(store, 
     )
 
 
-def test_no_test_is_decided_or_started_during_a_freeze(store, tmp_path):
+def test_no_test_is_decided_or_started_during_a_freeze(store):
     busy_store.work("shop", tasks=1)
     invoke("prompts", "evolve", "triage", "--project", "shop")
     rec = Recorder("desk", project="shop")

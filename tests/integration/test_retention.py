@@ -6,18 +6,18 @@ from nightschool import Recorder
 from nightschool.models import budget_rollups, retention, settings
 from nightschool.tasks import error_mining, method_learning, refit
 from nightschool.tasks.retention import delete_old_rows
-from tests import busy_store
 from tests.busy_store import rows
 from tests.harness import ZEROS, count, exported, invoke
 
 EVENTS = "transitions", "turns", "outcomes", "failures", "method_offers", "rankings"
 
 
-@pytest.fixture(autouse=True)
-def _small_buffers(store, tmp_path):
+@pytest.fixture
+def store(store, tmp_path):
     text = '[world_model]\nmax_buffer = 60\n[retention]\nadvice_versions = 2\n[memory]\nembedder = "none"\n'
     (file := tmp_path / "small.toml").write_text(text)
     settings.apply(store, file)
+    return store
 
 
 def age(store, days=100):
@@ -109,8 +109,8 @@ def test_a_method_keeps_its_newest_evidence(store, monkeypatch):
     assert left() == {"second", "third"}
 
 
-def test_what_routing_and_running_tests_learn_from_stays_with_the_ledger_and_audit_trail(store, tmp_path):
-    busy_store.fill(store, tmp_path)
+def test_what_routing_and_running_tests_learn_from_stays_with_the_ledger_and_audit_trail(busy):
+    store = busy
     age(store)
     before = rows(store)
     assert before["alerts"]

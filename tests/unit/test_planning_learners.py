@@ -86,7 +86,9 @@ def test_a_learner_that_fails_has_only_missed(answer):
 def test_auto_asks_installed_plug_ins_first(tmp_path, monkeypatch):
     (folder := tmp_path / "oracle-1.dist-info").mkdir()
     (folder / "METADATA").write_text("Name: oracle\nVersion: 1\n")
-    (folder / "entry_points.txt").write_text(f"[nightschool.learners]\nbad = absent:X\noracle = {__name__}:Oracle\n")
+    (folder / "entry_points.txt").write_text(
+        f"[nightschool.planning_learners]\nbad = absent:X\noracle = {__name__}:Oracle\n"
+    )
     monkeypatch.syspath_prepend(tmp_path)
     agent, far = sampled(Grid(9), 60, "auto"), {"x": "50", "y": "2"}
     assert agent.learner_training["engine"] == "oracle > factored"

@@ -118,3 +118,11 @@ def test_the_manuals_example_needs_no_store_folder_thread_or_server_library(bare
         """
     )
     assert not bare_home.root.exists()
+
+
+def test_calls_with_extra_dimensions_are_read_back_like_any_other():
+    with InMemoryRecorder(backend="tabular", dimensions=["valence"]) as rec, rec.task("one") as task:
+        task.note(valence=0.8)
+        with task.tool("search") as call:
+            call.fail("nothing")
+    assert rec.tool_calls == [("search", False, "one", "agent", None)]

@@ -19,6 +19,10 @@ any_text = st.text(st.characters(exclude_categories=()))
         ('{"api_key": "two words", "n": 1}', '{"api_key": <secret>, "n": 1}'),
         ("-----BEGIN RSA PRIVATE KEY-----\nMIIE\n-----END RSA PRIVATE KEY----- failed", "<secret> failed"),
         ("DB_PASS=hunter2 OPENAI_KEY: abcd", "DB_PASS=<secret> OPENAI_KEY: <secret>"),
+        (
+            "[type=missing, input_value={'to': 'Al, Elm St'}, input_type=dict]",
+            "[type=missing, input_value=<input>, input_type=dict]",
+        ),
         ("to ada.l+shop@example.co.uk.", "to <email>."),
         ("card 4111 1111 1111 1111 or 378282246310005", "card <card> or <card>"),
         ("call +44 20 7946 0958 or (415) 555-0100", "call <phone> or <phone>"),
