@@ -1,6 +1,7 @@
 """Advisory locks that last as long as a process lives, by which runs on different machines see each other die."""
 
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -8,7 +9,7 @@ from nightschool.exceptions import NightschoolError
 from nightschool.models.store import Store, connect
 
 _PING_SECONDS = 1.0
-_TRY_LOCK = "pg_try_advisory_xact_lock(hashtextextended('nightschool lease ' || %s, 0))"
+_RETURN_SECONDS = 3.0
 
 
 class Lease:
@@ -28,7 +29,7 @@ class Lease:
                 # A machine that loses power closes no connection, so silence must free the lock too.
                 store.execute("SET LOCAL idle_in_transaction_session_timeout = '60s'")
                 while True:
-                    if store.execute(f"SELECT {_TRY_LOCK} AS taken", (self._name,)).fetchall()[0].taken:
+                    if _take(store, self._name):
                         self.held.set()
                     if self._over.wait(_PING_SECONDS):
                         return
@@ -51,7 +52,16 @@ def lease(name: str) -> Iterator[Lease]:
 def is_abandoned(store: Store, name: str) -> bool:
     """Whether nobody holds a lease. If so, nobody can take it until the caller's transaction ends.
 
-    Just after the store has restarted, living holders may not be back yet, so none counts as abandoned.
+    A living holder loses its lock with its connection, as when any backend crashes, and takes a moment to come back.
+    So the lock must be free at two looks, which on one connection also shows that the store was there between them.
     """
-    query = f"SELECT pg_postmaster_start_time() < now() - interval '10 seconds' AND {_TRY_LOCK} AS abandoned"
-    return bool(store.execute(query, (name,)).fetchall()[0].abandoned)
+    with store.transaction(force_rollback=True):
+        if not _take(store, name):
+            return False
+    time.sleep(_RETURN_SECONDS)
+    return _take(store, name)
+
+
+def _take(store: Store, name: str) -> bool:
+    query = "SELECT pg_try_advisory_xact_lock(hashtextextended('nightschool lease ' || %s, 0)) AS taken"
+    return bool(store.execute(query, (name,)).fetchall()[0].taken)

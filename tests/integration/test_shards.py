@@ -51,8 +51,8 @@ def test_a_shard_goes_to_one_run_and_keeps_its_first_result(store, part):
     assert (only.attempts, only.result["by"], shards.free(store, part, first)) == (1, "first", False)
 
 
-def test_a_killed_holder_loses_its_shard_and_the_third_death_is_a_failure(store, part):
-    eventually(lambda: leases.is_abandoned(store, "anything"))
+def test_a_killed_holder_loses_its_shard_and_the_third_death_is_a_failure(store, part, monkeypatch):
+    monkeypatch.setattr(leases, "_RETURN_SECONDS", 0)
     run = uuid.uuid4()
     command = [sys.executable, "-c", HOLDER, str(run)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
@@ -67,13 +67,17 @@ def test_a_killed_holder_loses_its_shard_and_the_third_death_is_a_failure(store,
     assert "shard 1 of stage 'learn' was killed 3 times" in only.result["failures"][0]
 
 
-def test_a_lease_waits_its_turn_and_outlasts_a_lost_connection(store):
+def test_a_lease_waits_its_turn_and_outlasts_a_lost_connection(store, monkeypatch):
+    monkeypatch.setattr(leases, "_PING_SECONDS", 0.1)
+    monkeypatch.setattr(leases, "_RETURN_SECONDS", 1.5)
     holder = """SELECT pid FROM pg_locks JOIN pg_database d ON d.oid = database
                 WHERE locktype = 'advisory' AND datname = current_database()"""
     with leases.lease("cycle") as first:
         assert first.held.wait(10)
         [before] = store.execute(holder).fetchall()
         store.execute("SELECT pg_terminate_backend(%s)", before)
+        eventually(lambda: store.execute(holder).fetchall() != [before])
+        assert not leases.is_abandoned(store, "cycle")
         eventually(lambda: store.execute(holder).fetchall() not in ([], [before]))
         with leases.lease("cycle") as second:
             assert not second.held.wait(0.3)
