@@ -10,7 +10,7 @@ import json
 import os
 import struct
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Self
 from zlib import crc32
@@ -60,6 +60,7 @@ class Segment:
         self.name = name or os.urandom(16).hex()
         self.shipped = 0
         self.finished = False
+        self.path: Path | None = None
         self._frames = bytearray()
 
     def write(self, data: bytes) -> int:
@@ -78,11 +79,19 @@ class Segment:
         data = self._read(self.shipped, _BATCH_BYTES)
         return split(data, final=finished and len(data) < _BATCH_BYTES)
 
+    def save(self, folder: Path) -> None:
+        """Finish, and leave a copy on disk. It has the same name, so the store takes each event from one of the two."""
+        with closing(FileSegment.create(folder, self.project, self.name, self._frames)) as saved:
+            self.path, self.finished = saved.path, True
+
     def close(self) -> None:
         """Let go of the segment. A file stays for a later process to ship."""
 
     def delete(self) -> None:
         self.close()
+        if self.path:
+            with suppress(OSError):  # If the file stays, the store's mark still prevents a second copy.
+                self.path.unlink()
 
 
 class FileSegment(Segment):
@@ -98,22 +107,22 @@ class FileSegment(Segment):
         if version != VERSION:
             raise UnreadableSegment(f"{path} has spool version {version}; upgrade Nightschool to ship it")
         super().__init__(project, path.stem)
-        self.path = path
+        self.path: Path = path
         self._file = file
         self._start = len(line) + 1
         self.write = file.write  # type: ignore[method-assign,assignment]  # One call fewer for each event.
 
     @classmethod
-    def create(cls, folder: Path, project: str) -> Self:
+    def create(cls, folder: Path, project: str, name: str | None = None, frames: bytes | bytearray = b"") -> Self:
         """Start a segment. It takes its name only once it is locked, so that nobody mistakes it for a finished one."""
         draft = folder / os.urandom(16).hex()
         file = io.FileIO(os.open(draft, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_EXCL, 0o600), "r+")
         try:
             fcntl.flock(file, fcntl.LOCK_EX)
-            header = json.dumps({"version": VERSION, "project": project}).encode() + b"\n"
-            if file.write(header) != len(header):
+            data = json.dumps({"version": VERSION, "project": project}).encode() + b"\n" + frames
+            if file.write(data) != len(data):
                 raise OSError("the disk is full")
-            return cls(draft.rename(draft.with_suffix(_SUFFIX)), file)
+            return cls(draft.rename(folder / f"{name or draft.name}{_SUFFIX}"), file)
         except OSError:
             file.close()
             draft.unlink(missing_ok=True)
@@ -147,11 +156,6 @@ class FileSegment(Segment):
 
     def close(self) -> None:
         self._file.close()
-
-    def delete(self) -> None:
-        self.close()
-        with suppress(OSError):  # If the file stays, the store's mark still prevents a second copy.
-            self.path.unlink()
 
 
 def segment_sizes(folder: Path) -> Iterator[tuple[Path, int]]:

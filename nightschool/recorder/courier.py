@@ -60,7 +60,7 @@ class Courier:
         """With the store away at exit, leave the count of dropped events for whoever ships the spool."""
         for writer in self._all_writers():
             if dict(writer.dropped) != self._reported.get(writer.id, (0, {}))[1].get("dropped", {}):
-                writer.append(events.event("report", at=events.now(), **self._status(writer)))
+                writer.append(events.event("report", at=writer.report_time(), **self._status(writer)))
 
     def _with_store(self, work: "Callable[[Connection], None]", *, again: bool = True) -> bool:
         if self._home.store_url() is None:
@@ -115,7 +115,7 @@ class Courier:
             status = self._status(writer)
             sent_at, sent = self._reported.get(writer.id, (0.0, {}))
             if status != sent or time.monotonic() > sent_at + _HEARTBEAT_SECONDS:
-                report = json.dumps([status | {"at": events.now()}])
+                report = json.dumps([status | {"at": writer.report_time()}])
                 store.execute("SELECT nightschool_agent.ingest_report(%s, %s)", (writer.project, report))
                 self._reported[writer.id] = time.monotonic(), status
 

@@ -122,6 +122,8 @@ class Link:
         return any(segment_sizes(self.home.spool))
 
     def start(self) -> None:
+        if self._thread:  # The shipping thread comes here too, and must not wait for an interrupted caller.
+            return
         with self._starting:
             if self._thread:
                 return
@@ -163,6 +165,9 @@ class Link:
                 read = not (due or "read" in errands) or self._courier.read()
                 waiting = self._answer(waiting, {"read"}, read)
                 delivered = read and self._courier.deliver(thorough=due or bool(errands - {"read"}))
+                if not delivered:
+                    for writer in list(self._writers.values()):
+                        writer.save_memory()
             if due and (read or not self.home.store_url()):
                 poll_at = time.monotonic() + POLL_SECONDS
             if delivered and "close" in errands:

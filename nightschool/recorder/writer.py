@@ -23,8 +23,8 @@ _DISK_RETRY_SECONDS = 1.0
 class Writer:
     """Callers append; the shipping thread reads `segments`, oldest first, and removes those it has finished with.
 
-    The shipping thread never takes the lock, and the lock is reentrant, so a signal handler may record and flush even
-    if it has interrupted an append.
+    The shipping thread never waits for the lock, and the lock is reentrant, so a signal handler may record and flush
+    even if it has interrupted an append.
     """
 
     def __init__(self, home: Home, project: str, on_work: Callable[[], None]) -> None:
@@ -33,6 +33,7 @@ class Writer:
         self.segments: list[Segment] = []
         self._home = home
         self._on_work = on_work
+        self._epoch = events.now() - time.monotonic_ns() // 1000
         self.start_afresh()
 
     def start_afresh(self) -> None:
@@ -45,12 +46,14 @@ class Writer:
         self.dropped_at: int | None = None
         self._lock = threading.RLock()
         self._current = Segment(self.project)
-        self._room = 0
+        self._room = self._memory_bytes = 0
         self._disk_retry_at = 0.0
         self._disk_trouble = ""
 
     def append(self, event: bytes) -> None:
-        size = len(data := frame(event))
+        if (size := len(data := frame(event))) > MAX_EVENT:
+            self.drop("too_large", f"an event may take {MAX_EVENT} bytes")
+            return
         with self._lock:
             while size <= self._room or self._make_room(size):
                 try:
@@ -66,9 +69,15 @@ class Writer:
         """Count an event that will not be kept."""
         with self._lock:
             self.dropped[reason] += 1
-            self.dropped_at = events.now()
+            self.dropped_at = self.report_time()
         warn_once(f"dropping events ({reason}): {detail}")
         self._on_work()
+
+    def report_time(self) -> int:
+        """The time, by a clock that never steps back: the store ignores a report that is older than the last."""
+        steady = time.monotonic_ns() // 1000
+        self._epoch = max(self._epoch, events.now() - steady)
+        return self._epoch + steady
 
     def finish_segment(self) -> None:
         """Write no more to the current segment, so that it is deleted once shipped."""
@@ -84,37 +93,61 @@ class Writer:
                 total += segment.size() - segment.shipped
         return total
 
+    def save_memory(self) -> None:
+        """For the shipping thread, while the store is away: an idle caller would never try the disk again."""
+        if self._unsaved() and self._lock.acquire(blocking=False):
+            try:
+                if self._open_file(0):
+                    self.finish_segment()
+            finally:
+                self._lock.release()
+
+    def _unsaved(self) -> list[Segment]:
+        return [segment for segment in self.segments.copy() if not segment.path and segment.shipped < segment.size()]
+
     def _make_room(self, size: int) -> bool:
-        self.finish_segment()
-        if size > MAX_EVENT:
-            self.drop("too_large", f"an event may take {MAX_EVENT} bytes")
-            return False
-        if not (self._open_file(size) or self._open_memory()):
-            self.drop(self._disk_trouble, "the memory queue is full as well; check the disk and the store")
-            return False
-        self.segments.append(self._current)
-        self._on_work()
-        return True
+        if self._current.path:
+            self.finish_segment()
+        if self._open_file(size) or self._use_memory(size):
+            return True
+        self.drop(self._disk_trouble, "the memory queue is full as well; check the disk and the store")
+        return False
 
     def _open_file(self, size: int) -> bool:
+        """Start a segment on disk, having first saved there whatever waits in memory."""
         if time.monotonic() < self._disk_retry_at:
             return False
         try:
-            folder = self._home.folder(self._home.spool.name)
-            room = min(_FILE_BYTES, self.spool_limit - sum(used for _, used in segment_sizes(folder)))
-            if room >= size:
-                self._current, self._room = FileSegment.create(folder, self.project), room
+            folder, unsaved = self._home.folder(self._home.spool.name), self._unsaved()
+            room = self.spool_limit - sum(used for _, used in segment_sizes(folder))
+            if (room := room - sum(segment.size() for segment in unsaved)) >= size:
+                for segment in unsaved:
+                    segment.save(folder)
+                self._move_to(FileSegment.create(folder, self.project))
+                self._room = min(_FILE_BYTES, room)
                 return True
             self._avoid_disk("spool_full")
         except OSError:
             self._avoid_disk("disk_error")
         return False
 
-    def _open_memory(self) -> bool:
-        if sum(not isinstance(segment, FileSegment) for segment in self.segments) * _MEMORY_BYTES >= MEMORY_LIMIT:
-            return False
-        self._current, self._room = Segment(self.project), _MEMORY_BYTES
+    def _use_memory(self, size: int) -> bool:
+        """Make room for one event only, so that the next returns to the disk if it can."""
+        if self._current.finished or self._current.size() + size > self._memory_bytes:
+            self.finish_segment()
+            used = sum(segment.size() for segment in self.segments.copy() if not isinstance(segment, FileSegment))
+            if used + size > MEMORY_LIMIT:
+                return False
+            self._memory_bytes = min(_MEMORY_BYTES, MEMORY_LIMIT - used)
+            self._move_to(Segment(self.project))
+        self._room = size
         return True
+
+    def _move_to(self, segment: Segment) -> None:
+        self.finish_segment()
+        self._current = segment
+        self.segments.append(segment)
+        self._on_work()
 
     def _leave_failed_disk(self, written: int) -> None:
         if written and isinstance(self._current, FileSegment):

@@ -7,12 +7,14 @@ import signal
 import socket
 import subprocess
 import threading
+from datetime import timedelta
 
 import pytest
 
 from nightschool import Recorder
 from nightschool.formats import events, shipping
 from nightschool.formats.spool import segment_sizes
+from nightschool.models import health
 from nightschool.models.store import connect
 from nightschool.recorder import connection, writer
 from nightschool.recorder.writer import Writer
@@ -302,3 +304,54 @@ def test_drops_of_a_process_that_never_reached_the_store_arrive_later(store):
     run_agent("Recorder('bot').record([], 'tool', [])", env=os.environ | NO_STORE)
     assert Recorder("another").flush()
     assert count(store, "recorders", f"dropped = '{json.dumps({'invalid': 1})}'") == 1
+
+
+@pytest.mark.parametrize("then", ["rec.record(ZEROS, 'tool', ZEROS)", "rec.flush()"], ids=["busy", "idle"])
+def test_once_the_disk_is_back_a_kill_loses_nothing_that_waited_in_memory(store, home, then):
+    run_agent(
+        f"""
+        import resource
+        from nightschool.recorder import writer
+        writer._DISK_RETRY_SECONDS = 0
+        rec, (usual, most) = Recorder("bot"), resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, most))
+        for _ in range(100):
+            rec.record(ZEROS, "tool", ZEROS)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (usual, most))
+        {then}
+        os.kill(os.getpid(), 9)
+        """,
+        exit_code=-9,
+        env=os.environ | NO_STORE,
+    )
+    assert shipping.sweep(store, home.spool).events == 100 + then.count("record")
+
+
+def test_events_shipped_both_from_memory_and_from_their_copy_are_stored_once(store, home, monkeypatch):
+    monkeypatch.setattr(writer, "_DISK_RETRY_SECONDS", 0)
+    own = Writer(home, "default", on_work=lambda: None)
+    own.spool_limit = 0
+    for number, event in enumerate(steps(30)):
+        if number == 10:
+            assert shipping.ship(store, own.segments) == 10
+        if number == 20:
+            own.spool_limit = writer.SPOOL_LIMIT
+        own.append(event)
+    assert shipping.sweep(store, home.spool).events == 20
+    assert (shipping.ship(store, own.segments), count(store, "transitions")) == (0, 30)
+    own.start_afresh()
+
+
+def test_an_event_too_large_is_counted_wherever_it_falls_in_a_segment(store, home):
+    spool(home, [*steps(1), events.event("outcome", task="x" * 2_000_000, at=1), *steps(1)])
+    assert (shipping.sweep(store, home.spool).events, count(store, "set_aside")) == (2, 0)
+
+
+def test_a_recorder_whose_clock_steps_back_still_reports_its_drops(store, monkeypatch):
+    rec, now = Recorder("bot"), events.now()
+    rec.record(ZEROS, "tool", ZEROS)
+    assert rec.flush()
+    monkeypatch.setattr(events, "now", lambda: now - 48 * 3_600_000_000)
+    rec.record([], "tool", [])
+    assert rec.flush()
+    assert health.dropped_events(store, timedelta(hours=24)) == {"invalid": 1}
