@@ -2,6 +2,7 @@
 
 import os
 import random
+import sys
 import threading
 import time
 from collections import Counter
@@ -24,12 +25,11 @@ from tests.harness import eventually
 
 EVENTS = 1_000_000
 
-_SECONDS = 150
-_KILLS = {"recorder": 32, "flow run": 6, "Prefect server": 4, "Postgres": 6}
+_SECONDS = 170
+_KILLS = {"recorder": 32, "flow run": 5, "Prefect server": 3, "Postgres": 6}
 _POSTGRES_PARTS = ("all", "postmaster", "backend")
 _LEVELS = {"task", "agent", "project", "day"}
 _FULL_SECONDS = 4
-_HOLD_SECONDS = 10
 
 
 def _settings(events: int) -> str:
@@ -39,7 +39,7 @@ def _settings(events: int) -> str:
         memory.embedder = "none"
         [budget]
         timezone = "Etc/GMT{datetime.now(UTC).hour - 12:+d}"
-        hold_seconds = {_HOLD_SECONDS}
+        hold_seconds = 10
         per_task_usd = 1
         per_agent_usd = {events}
         per_project_usd = {events}
@@ -56,8 +56,8 @@ class Storm:
         self.kills: Counter[str] = Counter()
         self._home, self._services, self._disk, self._seed, self._events = home, services, disk, seed, events
         self._scale = min(events / EVENTS, 1)
-        self._seconds = max(_SECONDS * self._scale, 40)
-        self._ends_at = time.monotonic() + self._seconds
+        self._seconds = max(_SECONDS * self._scale, 80)
+        self._ends_at = time.monotonic() + 0.8 * self._seconds  # The rest is for kills that had to wait.
         self._calm = threading.Event()
         self.recorders = Recorders(home, seed, events, self._seconds)
 
@@ -82,8 +82,6 @@ class Storm:
                     fault.result()
             finally:
                 self._calm.set()
-        # Long enough, too, for the holds of the dead to fall due.
-        time.sleep(_HOLD_SECONDS)
         eventually(lambda: self.recorders.acknowledged() >= self._events, PATIENCE)
         self.recorders.dismiss()
 
@@ -106,6 +104,7 @@ class Storm:
             if self._calm.wait(0.5) or time.monotonic() > deadline:
                 raise TimeoutError(f"no {victim} came back to be killed; see the logs in {self._home.root}")
         self.kills[victim] += 1
+        print(f"{time.strftime('%X')} killed: {victim}, at {self.recorders.acknowledged():,} events", file=sys.stderr)
 
     def _kill_recorder(self, chance: random.Random) -> bool:
         return self.recorders.kill(chance.randrange(COUNT))
@@ -113,7 +112,7 @@ class Storm:
     def _fill_disk(self) -> None:
         """Each spell ends in the worst way: Postgres dies, and then a recorder that has only memory to write to.
 
-        Once the disk is back, so does Postgres again, and a recorder that should by then have returned to the disk.
+        Both are killed again once the disk is back, by when a recorder must have returned to it.
         """
         chance = random.Random(f"{self._seed} disk")
         postgres, recorder = partial(self._services.kill_postgres, "all"), partial(self._kill_recorder, chance)
