@@ -21,7 +21,7 @@ from nightschool.formats import shipping
 from nightschool.formats.spool import FileSegment, segment_sizes
 from nightschool.home import Home
 from nightschool.models.store import connect
-from tests.harness import eventually
+from tests.harness import eventually, invoke
 
 EVENTS = 1_000_000
 
@@ -43,8 +43,8 @@ def _settings(events: int) -> str:
         per_task_usd = 1
         per_agent_usd = {events}
         per_project_usd = {events}
-        per_day_usd = {events / 700:.2f}
-        projects.p0.per_project_usd = {events / 7_000:.2f}
+        per_day_usd = {events / 850:.2f}
+        projects.p0.per_project_usd = {events / 8_500:.2f}
         agents.bot1.per_agent_usd = {events / 20_000:.2f}
     """
 
@@ -71,6 +71,7 @@ class Storm:
         with ThreadPoolExecutor(8) as pool:
             try:
                 faults = [pool.submit(self._strike, "recorder", lambda _, chance: self._kill_recorder(chance))]
+                services.up()
                 yield self._commit_late()  # First, since a kill of Postgres would end its transaction.
                 faults += [pool.submit(self._strike, *victim) for victim in victims.items()]
                 faults.append(pool.submit(self._fill_disk))
@@ -152,7 +153,8 @@ class Storm:
 def faults(home: Home) -> Iterator[Figure]:
     seed, events = int(os.environ.get("FAULTS_SEED", 1)), int(os.environ.get("FAULTS_EVENTS", EVENTS))
     started = time.monotonic()
-    (home.root / "nightschool.toml").write_text(_settings(events))
+    (file := home.root / "settings.toml").write_text(_settings(events))
+    invoke("config", "apply", file)
     with ExitStack() as cleanup:
         disk = cleanup.enter_context(closing(Disk(home)))
         cleanup.callback(supervisor.shut_down, home)

@@ -43,6 +43,7 @@ class Orders(NamedTuple):
     name: str
     wide: bool
     events_a_second: float
+    paced_from: float
     rush_at: float
     stock: int
     steps_back: list[tuple[float, int]]
@@ -80,7 +81,7 @@ class Agent:
         )
         steps = [step for step in orders.steps_back if step[0] > started]
         while True:
-            ahead = started + self.witness.count / orders.events_a_second - time.monotonic()
+            ahead = orders.paced_from + self.witness.count / orders.events_a_second - time.monotonic()
             if select.select([sys.stdin], [], [], ahead if ahead > 0.05 else 0)[0]:
                 return
             if steps and time.monotonic() >= steps[0][0]:
@@ -109,7 +110,7 @@ class Agent:
     def do_task(self, more: Callable[[Any], None]) -> None:
         chance, witness = self.chance, self.witness
         self.tasks += 1
-        id, tools = f"{self.orders.life}-{self.tasks}", chance.sample(TOOLS, chance.randint(2, 10))
+        id, tools = f"{self.orders.life}-{self.tasks}", chance.sample(TOOLS, chance.randint(4, 12))
         if chance.random() < 0.02:
             self.report(id, True, 0.25, at=time.time() - 60)  # It comes before its task.
         turns = [tools[:1], tools[1:]] if chance.random() < 0.1 else [tools]
@@ -134,7 +135,7 @@ class Agent:
         lines = [self.witness.expect(kind, key) for kind in ("transition", "failure")[: 1 + fails]]
         with task.tool(name) as call:
             if fails:
-                call.fail(self.chance.choice(ERRORS).format(self.chance.randrange(1_000)))
+                call.fail(self.chance.choice(ERRORS).format(self.chance.randrange(50)))
         self.witness.acknowledge(*lines)
 
     def do_the_rest(self, task: Any) -> None:

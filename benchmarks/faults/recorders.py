@@ -39,7 +39,9 @@ class Recorders:
         self.no_files = False
         self._folder, self._seed, self._lock = home.folder("witness"), seed, threading.RLock()
         now, chance = time.monotonic(), random.Random(f"{seed} clocks")
-        self._shared = {"events_a_second": events / COUNT / seconds, "rush_at": now + 0.8 * seconds}
+        self._pace = events / COUNT / seconds
+        self._shared = {"events_a_second": self._pace, "paced_from": now, "rush_at": now + 0.8 * seconds}
+        self._paced_from = [now] * COUNT  # Each successor takes up the pace where the last left it.
         # Every third agent's clock steps back, by a few seconds, by an hour, and into the day before.
         self._steps = [
             sorted((now + chance.uniform(0.2, 1) * seconds, size) for size in (3, _HOUR, 25 * _HOUR) if not slot % 3)
@@ -57,7 +59,8 @@ class Recorders:
             return self.lives[-1]
 
     def _start_slot(self, slot: int) -> Life:
-        life = self.start(f"p{slot % 4}", f"bot{slot % 8}", wide=slot % 8 == 7, steps_back=self._steps[slot])
+        own = {"wide": slot % 8 == 7, "steps_back": self._steps[slot], "paced_from": self._paced_from[slot]}
+        life = self.start(f"p{slot % 4}", f"bot{slot % 8}", **own)
         self._limit(life)
         return life
 
@@ -69,6 +72,7 @@ class Recorders:
             life.process.kill()
             life.process.communicate()
             life.killed_at = time.monotonic()
+            self._paced_from[slot] += witness.acknowledged(life.witness) / self._pace
             self.living[slot] = self._start_slot(slot)
             return True
 

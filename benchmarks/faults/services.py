@@ -26,9 +26,11 @@ class Services:
 
     def __init__(self, home: Home) -> None:
         self._home, self._service = home, Service(home)
-        self._service.up()
-        self._supervisor = psutil.Process(supervisor.status(home).pid)
         self._last: dict[str, tuple[str, float]] = {}
+
+    def up(self) -> None:
+        self._service.up()
+        self._supervisor = psutil.Process(supervisor.status(self._home).pid)
 
     def _ask(self, request: Callable[[], T]) -> T | None:
         with suppress(httpx.HTTPError, ValueError):  # The server may be dead, or die as it answers.
