@@ -65,7 +65,7 @@ class Storm:
         services = self._services
         victims: dict[str, Callable[[int, random.Random], bool]] = {
             "flow run": lambda number, chance: services.kill_flow_run(chance),
-            "Prefect server": lambda number, chance: services.kill_server(),
+            "Prefect server": lambda number, chance: services.kill_server(chance),
             "Postgres": lambda number, chance: services.kill_postgres(_POSTGRES_PARTS[number % 3]),
         }
         with ThreadPoolExecutor(8) as pool:

@@ -1,6 +1,7 @@
 """The processes of `nightschool up`: starting flow runs as an operator would, and killing each kind."""
 
 import random
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,7 +11,9 @@ import httpx
 import psutil
 
 from nightschool.deployments import postgres, processes, supervisor
+from nightschool.exceptions import StoreUnavailable
 from nightschool.home import Home
+from nightschool.models.store import connect
 from tests.harness import Service, eventually
 
 T = TypeVar("T")
@@ -27,6 +30,7 @@ class Services:
     def __init__(self, home: Home) -> None:
         self._home, self._service = home, Service(home)
         self._last: dict[str, tuple[str, float]] = {}
+        self._prefect_turn, self._postgres_turn = threading.Lock(), threading.Lock()
 
     def up(self) -> None:
         self._service.up()
@@ -69,28 +73,31 @@ class Services:
                     found.setdefault(run, []).append(process)
         return found
 
-    def kill_flow_run(self, chance: random.Random) -> bool:
-        """Only one that has begun its work."""
+    def _run_at_work(self, chance: random.Random) -> list[psutil.Process]:
+        """The processes of a run that is some seconds into its steps, or none."""
         running = [found for run, found in self.flow_processes().items() if self.state(run) == "RUNNING"]
-        time.sleep(chance.uniform(0, 2))
-        return bool(running) and _kill(chance.choice(running))
+        if not running:
+            return []
+        time.sleep(chance.uniform(1, 6))
+        return list(filter(processes.is_alive, chance.choice(running)))
 
-    def kill_server(self) -> bool:
-        if not self._service.server.answers():
-            return False
-        with suppress(psutil.Error):
-            return _kill([child for child in self._supervisor.children() if "server" in child.cmdline()])
+    def kill_flow_run(self, chance: random.Random) -> bool:
+        with self._prefect_turn:
+            return _kill(self._run_at_work(chance))
+
+    def kill_server(self, chance: random.Random) -> bool:
+        with self._prefect_turn, suppress(psutil.Error):
+            if self._run_at_work(chance):
+                return _kill([child for child in self._supervisor.children() if "server" in child.cmdline()])
         return False
 
     def kill_postgres(self, part: str) -> bool:
         """The whole server, the postmaster alone, or one backend, as the kernel does when memory runs out."""
-        if not (self._home.store_url() and (postmaster := postgres.postmaster(self._home))):
-            return False
-        with suppress(psutil.Error):
-            children = postmaster.children()
-            if backends := [child for child in children if "[local]" in " ".join(child.cmdline())]:
-                victims = {"all": [postmaster, *children], "postmaster": [postmaster], "backend": backends[:1]}
-                return _kill(victims[part])
+        with self._postgres_turn, suppress(psutil.Error, StoreUnavailable), connect(self._home) as store:
+            backend = psutil.Process(store.info.backend_pid)
+            if postmaster := postgres.postmaster(self._home):
+                everyone = [postmaster, *postmaster.children()]
+                return _kill({"all": everyone, "postmaster": [postmaster], "backend": [backend]}[part])
         return False
 
 
