@@ -64,6 +64,8 @@ class Segment:
         self._frames = bytearray()
 
     def write(self, data: bytes) -> int:
+        if self.finished:  # A signal handler has just closed the recorder, so nothing would ship this.
+            return 0
         self._frames += data
         return len(data)
 
