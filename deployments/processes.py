@@ -24,7 +24,9 @@ def log_path(home: Home, name: str) -> Path:
 
 
 def last_line(log: Path) -> str:
-    return (log.read_text(errors="replace").strip().splitlines() or ["it printed nothing"])[-1]
+    # Prefect's command line ends every traceback with these words, which would hide the cause.
+    text = log.read_text(errors="replace").strip().removesuffix("An exception occurred.")
+    return (text.strip().splitlines() or ["it printed nothing"])[-1]
 
 
 def trim_log(log: Path) -> None:
