@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -152,18 +152,17 @@ class Sample:
         periods = (np.cumsum(counts) - counts)[self.groups] + self.ages // _PERIOD
         return self.means(worked, periods)[periods] - self.means(worked, self.groups)[self.groups]
 
-    def solve(self, columns: list[int], fit: Callable[[Design], mixed_model.Fit], *, offsets: bool) -> mixed_model.Fit:
-        """Fit on centred features, so that an action's intercept is its effect in a typical state."""
-        features = self.data.features[:, columns]
-        centre = self.weights @ features / self.weights.sum()
+    @cached_property
+    def centre(self) -> Floats:
+        centre: Floats = self.weights @ self.data.features / self.weights.sum()
         centre[0] = 0
-        if offsets:
-            cells, has_offset = self.cells, self.data.previous[self.cell_rows] >= 0
-        else:
-            cells, has_offset = self.groups, np.zeros(len(self.actions), bool)
-        fitted = fit(Design(features - centre, self.weights, self.groups, cells, has_offset))
-        fitted.coefficients[:, :, 0] -= fitted.coefficients @ centre
-        return fitted
+        return centre
+
+    @cached_property
+    def design(self) -> Design:
+        """Features are centred, so that an action's intercept is its effect in a typical state."""
+        has_offset = self.data.previous[self.cell_rows] >= 0
+        return Design(self.data.features - self.centre, self.weights, self.groups, self.cells, has_offset)
 
 
 def fit_known(fit: Callable[[Sample], Dynamics], sample: Sample) -> Dynamics:
@@ -191,20 +190,20 @@ def fit_mean(sample: Sample) -> Dynamics:
 def fit_diagonal(sample: Sample) -> Dynamics:
     """`change_i = b[a]_i + w[a]_i * x_i`, with `b` and `w` shrunk toward the agent's pooled values."""
     model = Dynamics.blank(sample.data)
-    for dimension in range(sample.data.changes.shape[1]):
-        columns = [0, STATE.start + dimension]
-        fit = partial(mixed_model.fit, targets=sample.data.changes[:, [dimension]])
-        fitted = sample.solve(columns, fit, offsets=False)
-        model.coefficients[sample.actions[:, None], dimension, columns] = fitted.coefficients[0]
+    dimensions = np.arange(sample.data.changes.shape[1])
+    features = np.column_stack([np.zeros_like(dimensions), STATE.start + dimensions])
+    fitted = mixed_model.fit_apart(sample.design, sample.data.changes, features).swapaxes(0, 1)
+    model.coefficients[sample.actions[:, None, None], dimensions[:, None], features] = fitted
+    model.coefficients[:, :, 0] -= model.coefficients @ sample.centre
     return model
 
 
 def fit_contextual(sample: Sample) -> Dynamics:
     """Every change from the whole state and the previous call, shrunk toward the agent's pooled effect."""
     model, data = Dynamics.blank(sample.data), sample.data
-    fit = partial(_fit_success_first, changes=data.changes, drift=sample.drift())
-    fitted = sample.solve(list(range(data.features.shape[1])), fit, offsets=True)
+    fitted = _fit_success_first(sample.design, data.changes, sample.drift())
     model.coefficients[sample.actions] = fitted.coefficients.transpose(1, 0, 2)
+    model.coefficients[:, :, 0] -= model.coefficients @ sample.centre
     model.offsets[data.actions[sample.cell_rows], data.previous[sample.cell_rows]] = fitted.offsets.T
     return model
 

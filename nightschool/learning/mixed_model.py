@@ -37,24 +37,25 @@ class Design:
         self.cell_groups = groups[self.cell_starts]
         self.first_cells = _starts(self.cell_groups)
         self.cell_sums = np.add.reduceat(self.weighted, self.cell_starts)
+        self._group_rows = _spans(self.cell_starts[self.first_cells], len(features))
+        self._group_cells = _spans(self.first_cells, len(self.cell_starts))
         self.gram = self.products(features)
 
     def products(self, columns: Floats) -> Floats:
         """The weighted products of features and `columns`, by group."""
-        bounds = self.cell_starts[self.first_cells[1:]]
-        blocks = zip(np.split(self.weighted, bounds), np.split(columns, bounds), strict=True)
-        return np.stack([left.T @ right for left, right in blocks])
+        return np.array([self.weighted[rows].T @ columns[rows] for rows in self._group_rows])
 
     def sum_cells(self, factors: Floats, values: Floats) -> Floats:
         """Sum `factors[output, cell] * values[cell]` over each group's cells."""
-        if len(self.first_cells) == len(values):
-            return factors[:, :, None] * values
-        spans = pairwise([*self.first_cells.tolist(), len(values)])
-        return np.stack([factors[:, start:end] @ values[start:end] for start, end in spans], axis=1)
+        return np.array([factors[:, cells] @ values[cells] for cells in self._group_cells]).swapaxes(0, 1)
+
+
+def _spans(starts: Codes, end: int) -> list[slice]:
+    return [slice(*span) for span in pairwise([*starts.tolist(), end])]
 
 
 def _starts(codes: Codes) -> Codes:
-    return np.flatnonzero(np.diff(codes, prepend=-1))
+    return np.concatenate([[0], np.flatnonzero(codes[1:] != codes[:-1]) + 1])
 
 
 def fit(design: Design, targets: Floats) -> Fit:
@@ -65,37 +66,53 @@ def fit(design: Design, targets: Floats) -> Fit:
     a group departs from the pooled effect only in the ways, and by as much as, the data show that groups differ.
     """
     outputs, width = targets.shape[1], design.features.shape[1]
-    identity = np.eye(width)
     sums, sizes = design.cell_sums, design.cell_sums[:, 0]
     totals = np.add.reduceat(targets * design.weights[:, None], design.cell_starts).T
     moments = design.products(targets).transpose(2, 0, 1)
     squares = design.weights @ targets**2
     outer = (sums[:, :, None] * sums[:, None, :]).reshape(len(sums), -1)
-    doubt = np.where(np.arange(width), _DOUBT, 0.0)
 
     penalty = np.full((outputs, width), _FIRST_PENALTY)
     cell_penalty = np.full((outputs, 1), _FIRST_PENALTY)
     for _ in range(_ROUNDS):
-        # Eliminate the offsets, then the deviations, and solve what is left for the pooled effect.
+        # Eliminate the offsets, and solve what is left.
         share = design.has_offset / (sizes + cell_penalty)
         gram = design.gram - design.sum_cells(share, outer).reshape(outputs, -1, width, width)
         moment = moments - design.sum_cells(share * totals, sums)
-        inverse = np.linalg.inv(gram + penalty[:, None, :, None] * identity)
-        alone, pull = _apply(inverse, moment), inverse @ gram
-        pooled_inverse = np.linalg.inv(penalty[:, :, None] * pull.sum(axis=1) + _POOLED_PENALTY * identity)
-        pooled = _apply(pooled_inverse, penalty * alone.sum(axis=1))[:, None]
-        deviations = alone - _apply(pull, pooled)
-        coefficients = pooled + deviations
-        offsets = share * (totals - (coefficients[:, design.cell_groups] * sums).sum(axis=2))
-
-        residual = squares - (share * totals**2).sum(axis=1) - (coefficients * moment).sum(axis=(1, 2))
-        noise = np.maximum(residual / sizes.sum(), _TINY)[:, None]
-        variance = np.diagonal(inverse, axis1=2, axis2=3) + (pull @ pooled_inverse[:, None] * pull).sum(axis=3)
-        freedom = (1 - penalty[:, None] * variance).sum(axis=1)
-        penalty = _next_penalty(noise, freedom + doubt, (deviations**2).sum(axis=1))
-        cell_freedom = (share * sizes).sum(axis=1, keepdims=True)
+        rest = squares - (share * totals**2).sum(axis=1)
+        coefficients, noise, penalty = _round(gram, moment, rest, sizes.sum(), penalty)
+        offsets = share * (totals - np.einsum("ocf,cf->oc", coefficients[:, design.cell_groups], sums))
+        cell_freedom = (share @ sizes)[:, None]
         cell_penalty = _next_penalty(noise, cell_freedom + _DOUBT, (offsets**2).sum(axis=1, keepdims=True))
     return Fit(coefficients, offsets)
+
+
+def fit_apart(design: Design, targets: Floats, features: Codes) -> Floats:
+    """The same model with no offsets, in which each output has only its own row of `features`, the constant first."""
+    gram = design.gram[:, features[:, :, None], features[:, None, :]].swapaxes(0, 1)
+    moment = np.take_along_axis(design.products(targets).transpose(2, 0, 1), features[:, None], axis=2)
+    squares, size = design.weights @ targets**2, design.weights.sum()
+    penalty = np.full(features.shape, _FIRST_PENALTY)
+    for _ in range(_ROUNDS):
+        coefficients, _, penalty = _round(gram, moment, squares, size, penalty)
+    return coefficients
+
+
+def _round(gram: Floats, moment: Floats, squares: Floats, size: float, penalty: Floats) -> tuple[Floats, ...]:
+    """Eliminate the deviations and solve for the pooled effect. Return the coefficients, noise and next penalties."""
+    identity = np.eye(penalty.shape[1])
+    inverse = np.linalg.inv(gram + penalty[:, None, :, None] * identity)
+    alone, pull = _apply(inverse, moment), inverse @ gram
+    pooled_inverse = np.linalg.inv(penalty[:, :, None] * pull.sum(axis=1) + _POOLED_PENALTY * identity)
+    pooled = _apply(pooled_inverse, penalty * alone.sum(axis=1))[:, None]
+    deviations = alone - _apply(pull, pooled)
+    coefficients = pooled + deviations
+
+    noise = np.maximum((squares - (coefficients * moment).sum(axis=(1, 2))) / size, _TINY)[:, None]
+    variance = np.einsum("ogff->of", inverse) + np.einsum("ogfk,ogfk->of", pull @ pooled_inverse[:, None], pull)
+    freedom = gram.shape[1] - penalty * variance
+    freedom[:, 1:] += _DOUBT
+    return coefficients, noise, _next_penalty(noise, freedom, (deviations**2).sum(axis=1))
 
 
 def _apply(matrices: Floats, vectors: Floats) -> Floats:
@@ -103,5 +120,5 @@ def _apply(matrices: Floats, vectors: Floats) -> Floats:
 
 
 def _next_penalty(noise: Floats, freedom: Floats, spread: Floats) -> Floats:
-    penalty: Floats = np.clip(noise * np.maximum(freedom, _TINY) / (spread + _TINY**2), *_PENALTY_RANGE)
+    penalty: Floats = (noise * np.maximum(freedom, _TINY) / (spread + _TINY**2)).clip(*_PENALTY_RANGE)
     return penalty

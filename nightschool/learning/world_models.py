@@ -177,7 +177,7 @@ def effects_of(model: Dynamics, sample: Sample) -> dict[str, Effect]:
             success_rate=float(successes[action] / counts[action]),
             mean=_rounded(means[action]),
             bias=_rounded(coefficients[:, 0]),
-            slopes=[_rounded(row) for row in coefficients[:, STATE]],
+            slopes=coefficients[:, STATE].round(8).tolist(),
             first=_rounded(coefficients[:, FIRST]),
             after={data.names[previous]: _rounded(after[previous]) for previous in matters},
         )
