@@ -1,5 +1,6 @@
 """The two scheduled flows, which run the steps of the others, and the flow that does one shard of a cycle."""
 
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Annotated, Literal
 from uuid import UUID
@@ -9,6 +10,7 @@ from pydantic import Field
 
 from nightschool.flows import budgets, errors, fleet_models, methods, prompts, routing, steering, worlds
 from nightschool.flows.alerts import alerts_step
+from nightschool.flows.lanes import side_by_side
 from nightschool.flows.maintenance import prune_step, spool_step
 from nightschool.flows.parameters import AgentFilter, Force, ProjectFilter
 from nightschool.flows.report import Report, reporting
@@ -21,11 +23,16 @@ from nightschool.tasks.shards import has_new_work
 Shards = Annotated[int, Field(ge=1, le=MAX_SHARDS, description="Into how many flow runs each stage is divided.")]
 Patience = Annotated[float, Field(ge=0, description="Seconds a shard waits for a worker before the cycle does it.")]
 Stage = Literal["learn", "publish"]
+Step = Callable[[Report, str | None, str | None, bool], None]
 
-# A step in a stage keeps to `report.share`, and may build on the steps before it only within one project.
+# A stage's lanes run side by side. A step keeps to `report.share`, and may build on the steps before it in its lane,
+# only within one project.
 _STAGES = {
-    "learn": (refit_step, errors.mining_step, routing.cycle_step, methods.review_step),
-    "publish": (methods.index_step, prompts.cycle_step),
+    "learn": (
+        (refit_step, fleet_models.cycle_step),
+        (errors.mining_step, methods.review_step, routing.cycle_step),
+    ),
+    "publish": ((steering.cycle_step,), (methods.index_step, prompts.cycle_step)),
 }
 _CAPABILITIES = (fleet_models, steering, worlds, errors, budgets, routing, methods, prompts)
 
@@ -45,7 +52,7 @@ def cycle(
         # Starting flow runs takes longer than finding that there is nothing to do.
         is_shared = shards > 1 and not agent and (force or has_new_work(report.run, project or None))
 
-        def run_stage(stage: Stage) -> None:
+        def run_stage(stage: Stage, report: Report) -> None:
             steps = partial(_run_steps, stage, project, agent, force)
             if is_shared:
                 share_out(report, stage, steps, shards, patience, {"project": project, "force": force})
@@ -53,13 +60,12 @@ def cycle(
                 steps(report)
 
         # In the order in which they feed each other: prompts are enriched with mined errors and thriving methods.
-        budgets.cycle_step(report, project, agent, force)
-        run_stage("learn")
+        side_by_side(
+            report, partial(_run_lane, [budgets.cycle_step], project, agent, force), partial(run_stage, "learn")
+        )
         errors.patterns_step(report, project, agent)
-        fleet_models.cycle_step(report, project, agent, force)
-        steering.cycle_step(report, project, agent, force)
-        methods.promotion_step(report, project)
-        run_stage("publish")
+        methods.promotion_step(report, project, force)
+        run_stage("publish", report)
         worlds.cycle_step(report, project, agent, force)
         prune_step(report)
         alerts_step(report)
@@ -90,5 +96,9 @@ def catch_up(project: ProjectFilter = None) -> None:
 
 
 def _run_steps(stage: Stage, project: str | None, agent: str | None, force: bool, report: Report) -> None:
-    for step in _STAGES[stage]:
+    side_by_side(report, *(partial(_run_lane, lane, project, agent, force) for lane in _STAGES[stage]))
+
+
+def _run_lane(lane: Sequence[Step], project: str | None, agent: str | None, force: bool, report: Report) -> None:
+    for step in lane:
         step(report, project, agent, force)

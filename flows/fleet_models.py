@@ -9,8 +9,8 @@ from nightschool.tasks.fleet_refit import FleetRefit
 def cycle_step(report: Report, project: str | None, agent: str | None, force: bool) -> None:
     due: list[str] = []
     with report.step("Fleets"):
-        due = find_due_fleets(project or None, agent or None, force)
-        report.say(f"Fleets due for a refit: {len(due):,}.")
+        due = list(filter(report.share.has, find_due_fleets(project or None, agent or None, force)))
+        report.count({"Fleets due for a refit": len(due)})
     for name in due:
         with report.step(f"The fleet of {literal(name)}"):
             if result := refit_fleet(name, force, report.run):

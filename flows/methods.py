@@ -54,15 +54,15 @@ FLOWS: list[Flow[..., Any]] = [promote_patterns, approve_method, demote_method]
 
 
 def cycle_step(report: Report, project: str | None, agent: str | None, force: bool) -> None:
-    """Methods span agents and every run does all the work, so `agent` and `force` change nothing."""
+    """Methods span agents, so `agent` narrows nothing. `force` also takes the projects with nothing new."""
     review_step(report, project, agent, force)
-    promotion_step(report, project)
+    promotion_step(report, project, force)
     index_step(report, project, agent, force)
 
 
 def review_step(report: Report, project: str | None, agent: str | None, force: bool) -> None:
     with report.step("Methods"):
-        done = review_methods(project or None, report.share)
+        done = review_methods(project or None, report.share, force)
         report.count({"Methods mined or moved": len(done.changes), "Approaches embedded": done.embedded})
         if done.changes:
             _changes(report, done.changes)
@@ -71,14 +71,14 @@ def review_step(report: Report, project: str | None, agent: str | None, force: b
 
 def index_step(report: Report, project: str | None, agent: str | None, force: bool) -> None:
     with report.step("Method indexes"):
-        done = publish_methods(project or None, report.share)
+        done = publish_methods(project or None, report.share, force)
         _publications(report, done)
         _problems(report, done)
 
 
-def promotion_step(report: Report, project: str | None) -> None:
+def promotion_step(report: Report, project: str | None, force: bool) -> None:
     with report.step("Global methods"):
-        done = promote_methods(project or None)
+        done = promote_methods(project or None, force)
         _changes(report, done.changes)
         if done.reuse_patterns:
             report.say(f"### Reuse patterns: {len(done.reuse_patterns):,}")

@@ -1,5 +1,6 @@
 """The Markdown artifact that every flow leaves: what changed, and why."""
 
+import gc
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -73,6 +74,8 @@ class Report:
 def reporting() -> Iterator[Report]:
     """Collect the current flow run's report, publish it, and fail the run if any step failed."""
     flow, report = str(flow_run.get_flow_name()), Report(UUID(flow_run.get_id()))
+    # Steps read rows by the hundred thousand. At the usual 700, looking for cycles among them doubles the cost.
+    gc.set_threshold(100_000)
     check_store()
     yield report
     create_markdown_artifact("\n\n".join(report.blocks), key=flow, description="What changed, and why")

@@ -7,6 +7,7 @@ from prefect import Flow, flow
 from nightschool.flows.alerts import alerts_step
 from nightschool.flows.parameters import Agent, AgentFilter, By, Force, Project, ProjectFilter, Reason
 from nightschool.flows.report import Report, literal, reporting
+from nightschool.flows.schedules import collapsing
 from nightschool.formats import steering_results as results
 from nightschool.models.advice import Decision
 from nightschool.models.steering import Trial
@@ -17,6 +18,7 @@ _MAX_TRIALS = 100
 
 
 @flow(name="review-steering")
+@collapsing
 def review_steering(project: ProjectFilter = None, agent: AgentFilter = None, force: Force = False) -> None:
     """Compare logged scores with what happened, decide running trials, and check rollouts for harm."""
     with reporting() as report:
@@ -56,8 +58,10 @@ def _act(action: steering_actions.Action, project: str, agent: str, by: str, rea
 def cycle_step(report: Report, project: str | None, agent: str | None, force: bool) -> None:
     with report.step("Steering"):
         _judge(report, project or None, agent or None, harm_only=False)
-        reviews, failures = review_agents(project or None, agent or None, force)
-        report.say(f"Agents in shadow whose logged scores were reviewed: {len(reviews):,}.")
+        if report.share.number == 1:  # It covers every agent, so one shard does it.
+            prune_steering_rows(project or None)
+        reviews, failures = review_agents(project or None, agent or None, force, report.share)
+        report.count({"Agents in shadow whose logged scores were reviewed": len(reviews)})
         if reviews:
             rows = (
                 [*map(literal, (*name, one["backend"] or "-")), *results.review_cells(one), results.review_result(one)]
@@ -66,7 +70,6 @@ def cycle_step(report: Report, project: str | None, agent: str | None, force: bo
             report.table(("Project", "Agent", "Backend", *results.REVIEW_HEADINGS, "Review"), rows)
         for failure in failures:
             report.fail(failure)
-        prune_steering_rows(project or None)
 
 
 def catch_up_step(report: Report, project: str | None) -> None:
@@ -75,7 +78,7 @@ def catch_up_step(report: Report, project: str | None) -> None:
 
 
 def _judge(report: Report, project: str | None, agent: str | None, *, harm_only: bool) -> None:
-    trials, failures = judge_steering(project, agent, report.run, harm_only)
+    trials, failures = judge_steering(project, agent, report.run, harm_only, report.share)
     if not trials and not failures:
         report.say("No harm was found." if harm_only else "No agent is steered.")
     # Those that have just ended come first, so that the limit never hides one.

@@ -75,6 +75,11 @@ def published_by(store: Store, key: Key, run: UUID | None) -> tuple[int, Any] | 
     return (row.version, row.evidence) if row else None
 
 
+def projects_published_by(store: Store, kind: str, run: UUID) -> list[str]:
+    query = "SELECT DISTINCT project FROM nightschool.advice WHERE (kind, run) = (%s, %s)"
+    return [row.project for row in store.execute(query, (kind, run))]
+
+
 def served(store: Store, key: Key) -> Advice:
     row = store.execute(
         f"""SELECT tag::text, version, body

@@ -21,15 +21,21 @@ _CHANGES: LiteralString = """
     SELECT -1, old.* FROM nightschool.ledger new JOIN nightschool.ledger old ON old.id = new.replaces
     WHERE new.id > %(after)s AND new.id <= %(until)s"""
 
-_CHANGES_BY_SCOPE: LiteralString = f"""
-    SELECT s.level, s.period, s.project, s.name, sum(usd) AS usd
-    FROM (SELECT project, task, agent, day, coalesce(sum(sign * usd), 0) AS usd
-          FROM ({_CHANGES}) e GROUP BY 1, 2, 3, 4) e,
-         nightschool.budget_scopes(e.project, e.task, e.agent, e.day) s
-    GROUP BY 1, 2, 3, 4"""
+
+def _by_scope(entries: LiteralString) -> LiteralString:
+    """Sum `usd` for each scope. Tasks are many and the wider scopes few, so those are summed before they are named."""
+    return f"""
+        SELECT s.level, s.period, s.project, s.name, coalesce(sum(usd), 0) AS usd
+        FROM (SELECT project, task, agent, day, sum(usd) AS usd FROM ({entries}) e
+              GROUP BY GROUPING SETS ((project, task), (project, agent, day))) e,
+             nightschool.budget_scopes(e.project, e.task, e.agent, e.day) s
+        WHERE (s.level = 'task') = (e.task IS NOT NULL) GROUP BY 1, 2, 3, 4"""
+
+
+_CHANGES_BY_SCOPE = _by_scope(f"SELECT project, task, agent, day, sign * usd AS usd FROM ({_CHANGES}) e")
 
 _ADD_TO_SCOPES: LiteralString = f"""
-    INSERT INTO nightschool.scope_spend AS t {_CHANGES_BY_SCOPE}
+    INSERT INTO nightschool.scope_spend AS t {_CHANGES_BY_SCOPE} ORDER BY 1, 2, 3, 4
     ON CONFLICT (level, period, project, name) DO UPDATE SET usd = t.usd + excluded.usd"""
 
 _ADD_TO_DAYS: LiteralString = f"""
@@ -47,74 +53,87 @@ _ADD_TO_DAYS: LiteralString = f"""
         input_tokens = t.input_tokens + excluded.input_tokens, output_tokens = t.output_tokens + excluded.output_tokens,
         cached_tokens = t.cached_tokens + excluded.cached_tokens"""
 
-_ADD_PAID_TASKS: LiteralString = """
-    WITH added AS (
-        INSERT INTO nightschool.paid_tasks (project, task, day, agent, model, task_type)
-        SELECT DISTINCT ON (project, task) project, task, day, agent, coalesce(model, ''), coalesce(task_type, '')
-        FROM nightschool.ledger WHERE id > %(after)s AND id <= %(until)s AND status <> 'released'
-        ORDER BY project, task, id
-        ON CONFLICT DO NOTHING RETURNING project, task
-    )
-    INSERT INTO nightschool.tasks_to_recount (project, task) SELECT * FROM added"""
-
 # The latest outcome by event time stands, so a success that was counted may have to be taken back.
-_RECOUNT_SUCCESSES: LiteralString = """
+_HAS_SUCCEEDED: LiteralString = """(
+    SELECT success FROM nightschool.outcomes o WHERE (o.project, o.task) = (q.project, q.task) AND success IS NOT NULL
+    ORDER BY at DESC, id DESC LIMIT 1)"""
+
+_COUNT_FLIPPED: LiteralString = """
+    UPDATE nightschool.daily_spend d SET successes = successes + change
+    FROM (SELECT day, project, agent, model, task_type, sum(CASE WHEN succeeded THEN 1 ELSE -1 END) AS change
+          FROM flipped GROUP BY 1, 2, 3, 4, 5) f
+    WHERE (d.day, d.project, d.agent, d.model, d.task_type) = (f.day, f.project, f.agent, f.model, f.task_type)"""
+
+# An outcome that this does not see yet comes through the queue.
+_ADD_PAID_TASKS: LiteralString = f"""
+    WITH added AS (
+        INSERT INTO nightschool.paid_tasks (project, task, day, agent, model, task_type, succeeded)
+        SELECT *, {_HAS_SUCCEEDED} IS TRUE FROM (
+            SELECT DISTINCT ON (project, task) project, task, day, agent, coalesce(model, ''), coalesce(task_type, '')
+            FROM nightschool.ledger WHERE id > %(after)s AND id <= %(until)s AND status <> 'released'
+            ORDER BY project, task, id) q
+        ON CONFLICT DO NOTHING RETURNING *
+    ), flipped AS (SELECT * FROM added WHERE succeeded)
+    {_COUNT_FLIPPED}"""
+
+_RECOUNT_SUCCESSES: LiteralString = f"""
     WITH queued AS (
         DELETE FROM nightschool.tasks_to_recount
-        WHERE id = ANY (ARRAY(SELECT id FROM nightschool.tasks_to_recount ORDER BY id LIMIT %(batch)s))
+        WHERE id <= (SELECT max(id)
+                     FROM (SELECT id FROM nightschool.tasks_to_recount ORDER BY id LIMIT %(batch)s) first)
         RETURNING project, task
     ), flipped AS (
-        UPDATE nightschool.paid_tasks p SET succeeded = NOT succeeded
-        FROM (SELECT DISTINCT project, task FROM queued) q,
-             LATERAL (SELECT success FROM nightschool.outcomes o
-                      WHERE (o.project, o.task) = (q.project, q.task) AND success IS NOT NULL
-                      ORDER BY at DESC, id DESC LIMIT 1) latest
-        WHERE (p.project, p.task) = (q.project, q.task) AND p.succeeded <> latest.success
+        UPDATE nightschool.paid_tasks p SET succeeded = NOT succeeded FROM (SELECT DISTINCT project, task FROM queued) q
+        WHERE (p.project, p.task) = (q.project, q.task) AND p.succeeded <> {_HAS_SUCCEEDED}
         RETURNING p.*
-    ), counted AS (
-        UPDATE nightschool.daily_spend d SET successes = successes + change
-        FROM (SELECT day, project, agent, model, task_type, sum(CASE WHEN succeeded THEN 1 ELSE -1 END) AS change
-              FROM flipped GROUP BY 1, 2, 3, 4, 5) f
-        WHERE (d.day, d.project, d.agent, d.model, d.task_type) = (f.day, f.project, f.agent, f.model, f.task_type)
-    )
+    ), counted AS ({_COUNT_FLIPPED})
     SELECT count(*) AS tasks FROM queued"""
 
+_RECENT: LiteralString = """
+    SELECT project, task, agent, day, usd FROM nightschool.ledger WHERE id > %(reconciled)s AND id <= %(until)s"""
+
 # The scopes worth a look: those with new entries, open holds or a pause, and the wider ones of the present period.
-_LIVE_SCOPES: LiteralString = """
-    SELECT s.level, s.period, s.project, s.name
-    FROM (SELECT project, task, agent, day FROM nightschool.ledger WHERE id > %(reconciled)s AND id <= %(until)s
-          UNION SELECT project, task, agent, day FROM nightschool.budget_holds) e,
-         nightschool.budget_scopes(e.project, e.task, e.agent, e.day) s
+_LIVE_SCOPES: LiteralString = f"""
+    SELECT level, period, project, name FROM ({_by_scope(_RECENT)}) recent
+    UNION SELECT level, period, project, name FROM open
     UNION SELECT level, period, project, name FROM nightschool.budget_counters WHERE paused_at IS NOT NULL
-    UNION SELECT level, period, project, name FROM nightschool.budget_counters WHERE %(reconciled)s = 0
     UNION SELECT c.level, c.period, c.project, c.name
     FROM nightschool.budget_scopes('', '', '', %(today)s) s JOIN nightschool.budget_counters c USING (level, period)
     WHERE s.level <> 'task'"""
 
 # OFFSET 0 keeps each lookup a probe of the key, where a join might read every task that there has ever been.
-_DRIFT: LiteralString = f"""
-    SELECT * FROM (
-        SELECT s.*, coalesce(c.spent, 0) - coalesce(t.usd, 0) - coalesce(tail.usd, 0) AS spent,
-               coalesce(c.held, 0) - coalesce(open.usd, 0) AS held
-        FROM ({_LIVE_SCOPES}) s
-        LEFT JOIN ({_CHANGES_BY_SCOPE}) tail USING (level, period, project, name)
-        LEFT JOIN (SELECT s.level, s.period, s.project, s.name, sum(usd) AS usd
-                   FROM nightschool.budget_holds h, nightschool.budget_scopes(h.project, h.task, h.agent, h.day) s
-                   GROUP BY 1, 2, 3, 4) open USING (level, period, project, name)
-        LEFT JOIN LATERAL (SELECT * FROM nightschool.budget_counters c
-            WHERE (c.level, c.period, c.project, c.name) = (s.level, s.period, s.project, s.name) OFFSET 0) c ON true
-        LEFT JOIN LATERAL (SELECT * FROM nightschool.scope_spend t
-            WHERE (t.level, t.period, t.project, t.name) = (s.level, s.period, s.project, s.name) OFFSET 0) t ON true
-    ) drift WHERE spent <> 0 OR held <> 0"""
+_LIVE_TOTALS: LiteralString = f"""
+    SELECT s.*, c.spent, c.held, t.usd FROM ({_LIVE_SCOPES} ORDER BY 1, 2, 3, 4) s
+    LEFT JOIN LATERAL (SELECT * FROM nightschool.budget_counters c
+        WHERE (c.level, c.period, c.project, c.name) = (s.level, s.period, s.project, s.name) OFFSET 0) c ON true
+    LEFT JOIN LATERAL (SELECT * FROM nightschool.scope_spend t
+        WHERE (t.level, t.period, t.project, t.name) = (s.level, s.period, s.project, s.name) OFFSET 0) t ON true"""
 
-_WARN: LiteralString = f"""
-    SELECT nightschool.budget_alert('warning', c.counter, cap, NULL, '{{}}')
-    FROM nightschool.budget_rules, ({_LIVE_SCOPES}) s,
-         LATERAL (SELECT c AS counter, spent FROM nightschool.budget_counters c
-                  WHERE (c.level, c.period, c.project, c.name) = (s.level, s.period, s.project, s.name) OFFSET 0) c,
-         nightschool.budget_cap(rules, s.level, s.period, s.project, s.name)
-    WHERE s.period IN (SELECT period FROM nightschool.budget_scopes('', '', '', %(today)s))
-      AND c.spent > 0 AND c.spent >= cap * %(warn_at)s"""
+_ALL_TOTALS: LiteralString = """
+    SELECT level, period, project, name, spent, held, usd
+    FROM nightschool.budget_counters FULL JOIN nightschool.scope_spend USING (level, period, project, name)"""
+
+
+def _notable(totals: LiteralString) -> LiteralString:
+    """The scopes whose counter is off by `spent` or `held`, or is `near` a cap of the present period."""
+    return f"""
+        WITH tail AS ({_CHANGES_BY_SCOPE}), open AS ({_by_scope("TABLE nightschool.budget_holds")})
+        SELECT * FROM (
+            SELECT level, period, project, name, coalesce(s.spent, 0) - due AS spent,
+                   coalesce(s.held, 0) - coalesce(open.usd, 0) AS held,
+                   CASE WHEN due > 0 AND due >= cap * %(warn_at)s AND period = ANY(ARRAY(
+                       SELECT period FROM nightschool.budget_scopes('', '', '', %(today)s))) THEN cap END AS near
+            FROM ({totals}) s
+            FULL JOIN tail USING (level, period, project, name) FULL JOIN open USING (level, period, project, name)
+            CROSS JOIN LATERAL (SELECT coalesce(s.usd, 0) + coalesce(tail.usd, 0) AS due) ledger
+            CROSS JOIN (SELECT rules FROM nightschool.budget_rules OFFSET 0) in_force
+            LEFT JOIN nightschool.budget_cap(rules, level, period, project, name) ON true
+        ) scopes WHERE spent <> 0 OR held <> 0 OR near IS NOT NULL"""
+
+
+_WARN: LiteralString = """
+    SELECT nightschool.budget_alert('warning', c, %(near)s, NULL, '{}') FROM nightschool.budget_counters c
+    WHERE (level, period, project, name) = (%(level)s, %(period)s, %(project)s, %(name)s)"""
 
 _WARN_OF_UNPRICED: LiteralString = """
     SELECT nightschool.alert(project, 'budget.unpriced', model, day::text, jsonb_build_object('model', model))
@@ -155,10 +174,11 @@ def roll_up(store: Store, *, rebuild: bool = False) -> Rollup:
     if rebuild:
         _forget_totals(store)
     newest, entries = _newest_entry(store), 0
+    # The queue comes first: a task that is not yet among the paid ones then costs it next to nothing.
+    while _recount_batch(store) >= BATCH:
+        pass
     while (folded := _fold_batch(store, newest)) is not None:
         entries += folded
-    while _recount_batch(store) == BATCH:
-        pass
     return Rollup(entries, expired, _reconcile(store))
 
 
@@ -166,7 +186,7 @@ def _begin(store: Store) -> dict[str, int]:
     """Take this transaction's turn, and return the marks."""
     lock(store, "budget-rollups")
     # Compiling these queries takes longer than running them, and starting workers for them does too.
-    store.execute("SET LOCAL jit = off; SET LOCAL max_parallel_workers_per_gather = 0")
+    store.execute("SET LOCAL jit = off; SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL work_mem = '64MB'")
     return dict(store.execute("SELECT stage, entry FROM nightschool.ledger_marks").fetchall())
 
 
@@ -222,10 +242,11 @@ def _reconcile(store: Store) -> list[Repair]:
         marks = _begin(store)
         # No upper bound: the comparison must take in every entry that its own snapshot holds.
         values: dict[str, Any] = {"after": marks["rolled_up"], "until": 2**63 - 1, "today": today(store), **marks}
-        drifts = store.execute(_DRIFT, values).fetchall()
-        if drifts:
+        query = _notable(_LIVE_TOTALS if marks["reconciled"] else _ALL_TOTALS)
+        notable = store.execute(query, values | {"warn_at": warn_at}).fetchall()
+        if drifts := [row for row in notable if row.spent or row.held]:
             lock_budgets(store)
             store.cursor().executemany(_REPAIR, [drift._asdict() for drift in drifts])
-        store.execute(_WARN, values | {"warn_at": warn_at})
+        store.cursor().executemany(_WARN, [row._asdict() for row in notable if row.near is not None])
         _set_mark(store, "reconciled", marks["rolled_up"])
     return [Repair(Scope(row.level, row.project, row.name), row.period, row.spent, row.held) for row in drifts]

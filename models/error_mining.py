@@ -42,9 +42,9 @@ def projects(store: Store) -> list[str]:
     return [row.project for row in rows]
 
 
-def has_unmined(store: Store, project: str | None) -> bool:
-    query = "SELECT FROM nightschool.unmined_failures WHERE project = coalesce(%s, project) LIMIT 1"
-    return bool(store.execute(query, (project,)).rowcount)
+def has_unmined(store: Store, project: str | None, at_least: int = 1) -> bool:
+    query = "SELECT FROM nightschool.unmined_failures WHERE project = coalesce(%s, project) OFFSET %s LIMIT 1"
+    return bool(store.execute(query, (project, at_least - 1)).rowcount)
 
 
 def take_batch(store: Store, project: str) -> int:
@@ -132,14 +132,21 @@ def regroup(store: Store, project: str, moves: Mapping[str, str], templates: Map
     store.execute("DELETE FROM nightschool.error_patterns WHERE project = %s AND id = ANY(%s)", (project, list(gone)))
 
 
-def analyze_inputs(store: Store) -> None:
+def analyze_events(store: Store) -> None:
     """After a large batch, autovacuum may not have run yet, and plans made for empty tables take quadratic time.
 
     It does not skip a table that autovacuum holds: that is likeliest just after a large batch, and yields in a second.
     """
     store.execute(
-        """ANALYZE nightschool.failures (project, task, signature, at), nightschool.error_signatures,
-           nightschool.error_patterns, nightschool.turns (project, task), nightschool.outcomes (project, task)"""
+        """ANALYZE nightschool.failures (project, task, signature, at), nightschool.turns (project, task),
+           nightschool.outcomes (project, task)"""
+    )
+
+
+def analyze_patterns(store: Store) -> None:
+    """The same for what the batch has been grouped into."""
+    store.execute(
+        "ANALYZE nightschool.error_signatures (project, id, pattern), nightschool.error_patterns (project, id)"
     )
 
 

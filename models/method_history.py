@@ -2,9 +2,18 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, LiteralString, NamedTuple
 
 from nightschool.models.store import Store
+
+# As one text, which goes back to the store unparsed.
+_TASKS = """
+    SELECT array_agg(task)::text AS tasks FROM (SELECT task FROM (
+        SELECT task, 1 AS turns, 0 AS uses FROM nightschool.turns
+        WHERE project = %(project)s AND at >= coalesce(%(since)s, '-infinity'::timestamptz)
+        UNION ALL SELECT task, 0, 1 FROM nightschool.method_offers WHERE project = %(project)s
+        UNION ALL SELECT task, 0, 1 FROM nightschool.outcomes WHERE project = %(project)s AND used <> '{}'
+    ) found GROUP BY task HAVING sum(turns) > 0 AND sum(turns + uses) > 1) chosen"""
 
 
 class Offer(NamedTuple):
@@ -40,33 +49,58 @@ class Attempt:
         return None if not self.success and self.fault and self.fault.infrastructure else self.success
 
 
-def attempts(store: Store, project: str) -> list[Attempt]:
-    """In the order in which they began, from one snapshot.
+def projects_with_turns(store: Store, projects: list[str], since: datetime | None) -> list[str]:
+    rows = store.execute(
+        """SELECT name FROM unnest(%s::text[]) name
+           WHERE (SELECT max(at) FROM nightschool.turns WHERE project = name)
+                 >= coalesce(%s, '-infinity'::timestamptz)""",
+        (projects, since),
+    )
+    return [row.name for row in rows]
 
-    Each part is one scan, put together here: after a bulk load, the planner would join the views in quadratic time.
+
+def attempts(store: Store, project: str, since: datetime | None = None) -> list[Attempt]:
+    """The attempts at tasks that were offered a method, named one or were tried again, and have a turn `since`.
+
+    They are in the order in which they began, from one snapshot. Each part is one scan, put together here: after a bulk
+    load, the planner would join the views in quadratic time.
     """
     with store.transaction():
-        store.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SET LOCAL jit = off")
-        rows = store.execute(
+        store.execute(
+            "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SET LOCAL jit = off; SET LOCAL work_mem = '32MB'"
+        )
+        tasks = store.execute(_TASKS, {"project": project, "since": since}).fetchall()[0].tasks
+        if not tasks:
+            return []
+
+        def read(what: LiteralString, rest: LiteralString = "") -> list[Any]:
+            query = f"{what} WHERE project = %s AND task = ANY(%s::text[]) {rest}"
+            return store.execute(query, (project, tasks), binary=True).fetchall()
+
+        rows = read(
             """SELECT attempt, task, agent, task_type, approach, success, expectation_match, started_at
-               FROM nightschool.attempts WHERE project = %s AND started_at IS NOT NULL ORDER BY started_at, task""",
-            (project,),
+               FROM nightschool.attempts""",
+            "AND started_at IS NOT NULL ORDER BY started_at, task",
         )
         found = {(row.task, row.attempt): Attempt(*row[1:]) for row in rows}
-        rows = store.execute("SELECT id, task, attempt FROM nightschool.numbered_turns WHERE project = %s", (project,))
+        # Turns' ids are read as bytes, because making each a UUID takes longer than all the rest.
+        rows = read("SELECT uuid_send(id) AS id, task, attempt FROM nightschool.numbered_turns")
         of_turn = {row.id: found[row.task, row.attempt] for row in rows}
 
-        query = "SELECT turn, used FROM nightschool.outcomes WHERE project = %s AND used <> '{}' ORDER BY at, id"
-        for turn, used in store.execute(query, (project,)):
+        for turn, used in read(
+            "SELECT uuid_send(turn), used FROM nightschool.outcomes", "AND used <> '{}' ORDER BY at, id"
+        ):
             if attempt := of_turn.get(turn):
                 attempt.used = used
-        query = "SELECT turn, query, methods FROM nightschool.method_offers WHERE project = %s ORDER BY at, id"
-        for turn, *offer in store.execute(query, (project,)):
+        for turn, *offer in read(
+            "SELECT uuid_send(turn), query, methods FROM nightschool.method_offers", "ORDER BY at, id"
+        ):
             if attempt := of_turn.get(turn):
                 attempt.offers.append(Offer(*offer))
         faults = faults_by_signature(store, project)
-        query = "SELECT turn, signature FROM nightschool.failures WHERE project = %s ORDER BY tool IS NULL, at"
-        for turn, signature in store.execute(query, (project,)):
+        for turn, signature in read(
+            "SELECT uuid_send(turn), signature FROM nightschool.failures", "ORDER BY tool IS NULL, at"
+        ):
             if attempt := of_turn.get(turn):
                 attempt.fault = faults.get(signature)
     return list(found.values())

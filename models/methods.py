@@ -52,6 +52,14 @@ class Added(NamedTuple):
     result: Literal["added", "updated", "known", "over_quota"]
 
 
+class Edition(NamedTuple):
+    """Checksums of a project's methods: as added or edited, as promoted to it, and as last reviewed."""
+
+    added: int
+    promoted: int
+    reviewed: int
+
+
 def add(store: Store, project: str, checked: Sequence[Mapping[str, Any]]) -> list[Added]:
     """Store methods that have been through `checked_method`, and say what became of each."""
     rows = store.execute("SELECT method, result FROM nightschool.add_methods(%s, %s)", (project, Jsonb(checked)))
@@ -94,11 +102,33 @@ def projects(store: Store) -> list[str]:
     """The projects with anything to learn or to publish, the global one first."""
     rows = store.execute(
         """SELECT project COLLATE "C" FROM nightschool.methods
-           UNION SELECT project FROM nightschool.method_offers
            UNION SELECT project FROM nightschool.error_patterns
-           UNION SELECT project FROM nightschool.outcomes WHERE used <> '{}'"""
+           UNION SELECT project FROM (SELECT DISTINCT project FROM nightschool.tallies) p WHERE coalesce(
+               (SELECT min(task) FROM nightschool.method_offers WHERE project = p.project),
+               (SELECT min(project) FROM nightschool.outcomes WHERE project = p.project AND used <> '{}')
+           ) IS NOT NULL"""
     )
     return sorted((row.project for row in rows), key=lambda project: (project != GLOBAL, project))
+
+
+def editions(store: Store, project: str | None) -> dict[str, Edition]:
+    rows = store.execute(
+        """SELECT project, coalesce(sum(edited) FILTER (WHERE origin <> 'promoted'), 0) AS added,
+                  coalesce(sum(edited) FILTER (WHERE origin = 'promoted'), 0) AS promoted,
+                  sum(hash_record_extended((id, state, fitness), 0)) AS reviewed
+           FROM nightschool.methods, hash_record_extended((id, digest, since, active_at, changed_at), 0) edited
+           WHERE %(project)s::text IS NULL OR project = %(project)s GROUP BY project""",
+        {"project": project},
+    )
+    return {row.project: Edition(*map(int, row[1:])) for row in rows}
+
+
+def thriving_unshared(store: Store, project: str | None) -> list[Method]:
+    """The thriving methods whose lesson is not global, the best first."""
+    rest = f"""state = 'thriving' AND (%s::text IS NULL OR project = %s) AND digest NOT IN (
+                   SELECT digest FROM nightschool.methods WHERE project = %s AND state <> 'retired')
+               ORDER BY {_BEST_FIRST}"""
+    return _select(store, rest, project, project, GLOBAL)
 
 
 def count(store: Store) -> int:

@@ -66,6 +66,12 @@ def in_state(store: Store, lineage: Lineage, *states: State) -> list[Trial]:
     return [trial for trial in trials(store, lineage) if trial.state in states]
 
 
+def lineages_with(store: Store, states: Sequence[State] = (), run: UUID | None = None) -> set[tuple[str, str, int]]:
+    """The project, name and number of each lineage with a test in one of these states, or last moved by this run."""
+    query = "SELECT project, name, lineage FROM nightschool.prompt_trials WHERE state = ANY(%s) OR run = %s"
+    return {tuple(row) for row in store.execute(query, (list(states), run))}
+
+
 def reread(store: Store, lineage: Lineage, id: int) -> Trial:
     return next(trial for trial in trials(store, lineage) if trial.id == id)
 

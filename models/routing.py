@@ -2,7 +2,7 @@
 
 from bisect import bisect
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime
 from operator import itemgetter
@@ -45,24 +45,21 @@ def projects(store: Store, only: str | None) -> list[str]:
     return [row.project for row in rows]
 
 
-def activity(store: Store, project: str) -> list[int] | None:
-    """Counts that move whenever there is something new to learn. None if the project has no choice of agents."""
+def has_choice(store: Store, project: str) -> bool:
+    """Whether the project routes its tasks, or has lately given them to more than one agent."""
     row = store.execute(
-        """SELECT (SELECT count(*) FROM nightschool.routes WHERE project = %(project)s) AS routes,
-                  (SELECT count(*) FROM nightschool.turns WHERE project = %(project)s) AS turns,
-                  (SELECT count(*) FROM nightschool.outcomes WHERE project = %(project)s) AS outcomes,
-                  (SELECT count(*) FROM nightschool.ledger WHERE project = %(project)s) AS entries,
-                  (SELECT min(agent) <> max(agent) FROM (
-                       SELECT agent FROM nightschool.turns WHERE project = %(project)s ORDER BY at DESC LIMIT %(window)s
-                   ) newest) AS several_agents""",
+        """SELECT EXISTS (SELECT FROM nightschool.routes WHERE project = %(project)s) OR (
+               SELECT min(agent) <> max(agent) FROM (
+                   SELECT agent FROM nightschool.turns WHERE project = %(project)s ORDER BY at DESC LIMIT %(window)s
+               ) newest)""",
         {"project": project, "window": WINDOW},
     ).fetchall()[0]
-    return list(row[:4]) if row.routes or row.several_agents else None
+    return bool(row[0])
 
 
 def window_start(store: Store, project: str) -> datetime | None:
     """When the oldest turn that routing learns from began, or None if the project has no choice of agents."""
-    if activity(store, project) is None:
+    if not has_choice(store, project):
         return None
     query = "SELECT min(at) FROM (SELECT at FROM nightschool.turns WHERE project = %s ORDER BY at DESC LIMIT %s) newest"
     start: datetime | None = store.execute(query, (project, WINDOW)).fetchall()[0][0]
@@ -71,22 +68,24 @@ def window_start(store: Store, project: str) -> datetime | None:
 
 def recent_attempts(store: Store, project: str) -> list[Attempt]:
     """The attempts at the tasks of the newest turns, oldest first, each with its spend and its first drawn route."""
-    newest = "SELECT task FROM nightschool.turns WHERE project = %s ORDER BY at DESC LIMIT %s"
-    tasks = list({row.task for row in store.execute(newest, (project, WINDOW))})
+    # As one text, which goes back to the store unparsed.
+    newest = """SELECT array_agg(task)::text FROM (SELECT DISTINCT task FROM (
+                    SELECT task FROM nightschool.turns WHERE project = %s ORDER BY at DESC LIMIT %s) newest) tasks"""
+    tasks = store.execute(newest, (project, WINDOW)).fetchall()[0][0]
 
     # Three plain reads, joined here: with no statistics yet, the planner makes a join by time quadratic.
     def by_task(query: LiteralString) -> defaultdict[str, list[Any]]:
         grouped = defaultdict(list)
-        for row in store.execute(query, (project, tasks), binary=True):
+        for row in store.execute(query, (project, tasks), binary=True).fetchall():
             grouped[row.task].append(row)
         return grouped
 
     which = "WHERE project = %s AND task = ANY(%s::text[])"
     with store.transaction():
-        store.execute("SET LOCAL jit = off")
+        store.execute("SET LOCAL jit = off; SET LOCAL work_mem = '32MB'")
         tried = by_task(
-            f"""SELECT task, attempt, agent, task_type, success, started_at, outcome_at FROM nightschool.attempts
-                {which} AND agent IS NOT NULL ORDER BY started_at"""
+            f"""SELECT task, attempt, agent, task_type, success, started_at, outcome_at IS NULL AS is_open
+                FROM nightschool.attempts {which} AND agent IS NOT NULL ORDER BY task, attempt"""
         )
         spend = by_task(f"SELECT task, at, usd::float8 FROM nightschool.spend {which} AND usd > 0")
         drawn = by_task(
@@ -95,21 +94,23 @@ def recent_attempts(store: Store, project: str) -> list[Attempt]:
                     WHERE (r.project, r.turn) = (t.project, t.id) AND candidates IS NOT NULL OFFSET 0
                 ) r {which} ORDER BY at DESC"""
         )
-    dated = (pair for task, rows in tried.items() for pair in _attempts_at(rows, spend[task], drawn[task]))
+    dated = [
+        pair for task, rows in tried.items() for pair in _attempts_at(rows, spend.get(task, ()), drawn.get(task, ()))
+    ]
     return [attempt for _, attempt in sorted(dated, key=itemgetter(0))]
 
 
-def _attempts_at(rows: list[Any], spend: list[Any], drawn: list[Any]) -> Iterator[tuple[datetime, Attempt]]:
+def _attempts_at(rows: list[Any], spend: Iterable[Any], drawn: Iterable[Any]) -> Iterator[tuple[datetime, Attempt]]:
     """One task's attempts. Spend and routes belong to the attempt that was under way, or else to the first."""
     starts = [row.started_at for row in rows[1:]]
-    costs = [0.0] * len(rows)
-    for charge in spend:
-        costs[bisect(starts, charge.at)] += charge.usd
-    odds = {(bisect(starts, route.at), route.agent): (route.candidates, route.probabilities) for route in drawn}
-    for index, row in enumerate(rows):
-        is_open = row.outcome_at is None and row is rows[-1]
-        facts = row.task, row.attempt, row.agent, row.task_type or "", row.success, costs[index], is_open
-        yield row.started_at, Attempt(*facts, *odds.get((index, row.agent), (None, None)))
+    costs, odds = [0.0] * len(rows), {}
+    for _, at, usd in spend:
+        costs[bisect(starts, at)] += usd
+    for _, at, agent, candidates, probabilities in drawn:
+        odds[bisect(starts, at), agent] = candidates, probabilities
+    for index, (task, number, agent, task_type, success, started_at, is_open) in enumerate(rows):
+        facts = task, number, agent, task_type or "", success, costs[index], is_open and index == len(starts)
+        yield started_at, Attempt._make(facts + odds.get((index, agent), (None, None)))
 
 
 def served_evidence(store: Store, project: str) -> tuple[int | None, bool, dict[str, Any] | None]:
@@ -121,16 +122,6 @@ def served_evidence(store: Store, project: str) -> tuple[int | None, bool, dict[
         routing.keys(project).policy,
     ).fetchone()
     return (row.version, row.held, row.evidence) if row else (None, False, None)
-
-
-def newest_basis(store: Store, project: str) -> object:
-    """The activity and the settings from which the newest policy was made."""
-    row = store.execute(
-        """SELECT evidence -> 'basis' AS basis FROM nightschool.advice
-           WHERE (project, kind, name) = (%s, %s, %s) ORDER BY version DESC LIMIT 1""",
-        routing.keys(project).policy,
-    ).fetchone()
-    return row.basis if row else None
 
 
 def paused_agents(store: Store, project: str) -> list[str]:

@@ -3,6 +3,8 @@
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
+from psycopg.rows import args_row
+
 from nightschool.models.store import Store
 
 REVIEWED = 5_000
@@ -25,16 +27,15 @@ class Step(NamedTuple):
     states: bytes
 
 
-def agents(store: Store, project: str | None, name: str | None, within: timedelta) -> list[tuple[str, str]]:
-    """The project and name of each agent that has logged scores in this time."""
-    return store.execute(
-        """SELECT project, agent FROM nightschool.agents a
+def logs(store: Store, project: str | None, name: str | None, within: timedelta) -> dict[tuple[str, str], Any]:
+    """For each agent that has logged scores in this time, how many rankings it has, and when the newest was made."""
+    rows = store.execute(
+        """SELECT project, agent, count(*), max(at) FROM nightschool.rankings
            WHERE (%(project)s::text IS NULL OR project = %(project)s) AND (%(name)s::text IS NULL OR agent = %(name)s)
-             AND (SELECT max(at) FROM nightschool.rankings r
-                  WHERE (r.project, r.agent) = (a.project, a.agent)) > now() - %(within)s
-           ORDER BY project, agent""",
+           GROUP BY project, agent HAVING max(at) > now() - %(within)s ORDER BY project, agent""",
         {"project": project, "name": name, "within": within},
-    ).fetchall()
+    )
+    return {row[:2]: row[2:] for row in rows}
 
 
 def newest(store: Store, project: str, agent: str) -> list[Logged]:
@@ -51,13 +52,15 @@ def steps_after(store: Store, project: str, agent: str, rankings: list[Logged]) 
     """The tool calls of these rankings' tasks, in order of time."""
     if not rankings:
         return []
-    rows = store.execute(
-        """SELECT task, at, action, ok, states FROM nightschool.transitions
-           WHERE project = %s AND agent = %s AND at BETWEEN %s AND %s + interval '1 hour' AND task = ANY(%s::text[])
-           ORDER BY at, id LIMIT %s""",
-        (project, agent, rankings[0].at, rankings[-1].at, list({one.task for one in rankings}), 20 * REVIEWED),
-    )
-    return [Step(*row) for row in rows]
+    # IS TRUE makes the test a lookup in a hash, where a join or a long list might be planned badly or slowly.
+    with store.cursor(row_factory=args_row(Step), binary=True) as cursor:
+        return cursor.execute(
+            """SELECT task, at, action, ok, states FROM nightschool.transitions
+               WHERE project = %s AND agent = %s AND at BETWEEN %s AND %s + interval '1 hour'
+                 AND (task IN (SELECT unnest(%b::text[]))) IS TRUE
+               ORDER BY at, id LIMIT %s""",
+            (project, agent, rankings[0].at, rankings[-1].at, list({one.task for one in rankings}), 20 * REVIEWED),
+        ).fetchall()
 
 
 def count_tasks(store: Store, project: str, agent: str, up_to: int) -> int:

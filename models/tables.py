@@ -90,7 +90,10 @@ class Outcome(Table, table=True):
     """One report of how a task went. Reports are only added; the `attempts` view shows which one stands."""
 
     __tablename__ = "outcomes"
-    __table_args__ = (Index("outcomes_by_task", "project", "task", "at"),)
+    __table_args__ = (
+        Index("outcomes_by_task", "project", "task", "at"),
+        Index("outcomes_naming_methods", "project", postgresql_where=sql("used <> '{}'")),
+    )
     id: int = serial()
     project: str = text()
     task: str = text()

@@ -1,5 +1,6 @@
 """Mining one project's failures, and publishing what was found. Commands call this without importing Prefect."""
 
+from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from uuid import uuid4
@@ -7,42 +8,68 @@ from uuid import uuid4
 from nightschool.formats.errors import FORMAT, KIND, CommonFailure, ErrorAdvice, Status, key_of
 from nightschool.learning import error_spikes
 from nightschool.learning.error_templates import templates
-from nightschool.models import advice, alerts, error_mining, errors
+from nightschool.models import advice, alerts, error_mining, errors, marks
 from nightschool.models.advice import Decision
 from nightschool.models.errors import Filter, Pattern
+from nightschool.models.marks import Mark
 from nightschool.models.store import Store
 
 ADVISED = 100
 
+_STEP = "errors"
 _KEPT_VERSIONS = 10
 _LARGE_BATCH = 2_000
 _EXAMPLE_LENGTH = 500
 _TASKS_IN_ALERT = 10
 
 
-def mine(store: Store, project: str, *, force: bool = False) -> int:
+def due(store: Store, project: str | None, *, force: bool = False) -> list[str]:
+    """The projects with failures that have a new failure or outcome, or a pattern frequent enough to be a spike."""
+    tallies, done = _tallies(store, project), {} if force else marks.standing(store, _STEP, project)
+    names = error_mining.projects(store) if project is None else [project]
+    return [name for name in names if Mark.of(_STEP, name, tallies[name]) not in done]
+
+
+def _tallies(store: Store, project: str | None) -> Counter[str]:
+    return marks.tallies(store, (*marks.ATTEMPTS, "failures"), project)
+
+
+def analyze_once(store: Store) -> bool:
+    """Before many projects are mined, do for all what a large batch would do for each. Return whether it was needed."""
+    if is_large := error_mining.has_unmined(store, None, _LARGE_BATCH):
+        error_mining.analyze_events(store)
+    return is_large
+
+
+def mine(store: Store, project: str, *, force: bool = False, analyzed: bool = False) -> int:
     """Count the project's new failures, and return how many. With `force`, regroup and recount its tasks too.
 
     The counts, the alerts and the advice commit together with the removal of the failures from the queue.
     """
     with store.transaction():
         advice.lock_key(store, key_of(project))
+        tally = _tallies(store, project)[project]
         taken = error_mining.take_batch(store, project)
         regrouped: set[str] = set()
         if force or (taken and error_mining.has_new_signatures(store, project)):
             regrouped = _regroup(store, project, force)
         if taken >= _LARGE_BATCH:
-            error_mining.analyze_inputs(store)
+            error_mining.analyze_patterns(store)
+            if not analyzed:
+                error_mining.analyze_events(store)
         if taken or regrouped:
             error_mining.count_occurrences(store, project)
             error_mining.count_tasks(store, project, regrouped)
         error_mining.judge_shared_failures(store, project)
         if taken >= _LARGE_BATCH:
             error_mining.analyze_results(store)
-        active = error_mining.activity(store, project, datetime.now(UTC), error_spikes.MIN_COUNT)
+        active = error_mining.activity(store, project, now := datetime.now(UTC), error_spikes.MIN_COUNT)
         spikes = [one for one in active if error_spikes.is_spike(one.last_hour, one.busy_hours, one.hours)]
         error_mining.set_spikes(store, project, spikes)
         _announce(store, project)
+        if tally:
+            # With no new failure the last hour's counts only fall, so time changes nothing for the other patterns.
+            marks.leave(store, Mark.of(_STEP, project, tally), now if active else None)
     return taken
 
 

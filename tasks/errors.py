@@ -3,12 +3,12 @@
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
-from nightschool.models import error_mining, errors
+from nightschool.models import errors
 from nightschool.models.errors import Filter, Pattern
 from nightschool.models.shards import WHOLE, Share
 from nightschool.models.store import connect
 from nightschool.tasks.batches import each
-from nightschool.tasks.error_mining import mine, prune
+from nightschool.tasks.error_mining import analyze_once, due, mine, prune
 from nightschool.tasks.retrying import store_task
 
 _SHOWN = 20
@@ -25,8 +25,9 @@ class Survey:
 def mine_failures(project: str | None, force: bool, share: Share = WHOLE) -> tuple[int, dict[str, str]]:
     """Return how many failures were new, and the error of each project that could not be mined. The rest go on."""
     with connect() as store:
-        projects = error_mining.projects(store) if project is None else [project]
-    taken, failed = each(filter(share.has, projects), lambda store, name: mine(store, name, force=force))
+        projects = list(filter(share.has, due(store, project, force=force)))
+        analyzed = len(projects) > 1 and analyze_once(store)
+    taken, failed = each(projects, lambda store, name: mine(store, name, force=force, analyzed=analyzed))
     with connect() as store:
         prune(store)
     return sum(taken), dict(failed)

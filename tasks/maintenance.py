@@ -5,7 +5,7 @@ from uuid import UUID
 from nightschool.exceptions import NightschoolError
 from nightschool.formats import shipping
 from nightschool.home import Home
-from nightschool.models import health, schema
+from nightschool.models import health, marks, schema
 from nightschool.models.store import connect
 from nightschool.tasks.retrying import store_task
 
@@ -22,9 +22,11 @@ def check_store() -> None:
 
 @store_task
 def ship_spool() -> shipping.Sweep:
-    """Ship what is waiting in this home's spool, such as the events of an agent that was killed."""
+    """Ship what is waiting in this home's spool, such as a killed agent's events, and fold the tallies."""
     with connect() as store:
-        return shipping.sweep(store, Home.from_environment().spool, connect)
+        sweep = shipping.sweep(store, Home.from_environment().spool, connect)
+        marks.fold_tallies(store)
+    return sweep
 
 
 @store_task

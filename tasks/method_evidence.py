@@ -52,30 +52,32 @@ class Library:
 
     def _credit(self, attempt: Attempt) -> None:
         for method in self._methods(attempt.used or (offer.methods[0] for offer in attempt.offers), attempt):
-            offers = [offer for offer in attempt.offers if method in self._methods(offer.methods, attempt)]
+            offers = [offer for offer in attempt.offers if any(self._named.get(id) is method for id in offer.methods)]
             # A method that was named but not offered was found some other way, and answers the query all the same.
             queries = [offer.query for offer in offers or attempt.offers[-1:]]
             self.credits[method.digest].append(Credit(attempt, list(dict.fromkeys(queries))))
 
 
 class Evidence:
-    """Attempts are read once in a run. `problem` says why some text has no vector, if any has none."""
+    """One project's attempts are kept at a time. `problem` says why some text has no vector, if any has none."""
 
     def __init__(self, store: Store, model: ModelUse) -> None:
         self.store, self.settings, self.now = store, settings.load(store), datetime.now(UTC)
         self.embedded = 0
         self.problem: str | None = None
         self._model = model
-        self._attempts: dict[str, list[Attempt]] = {GLOBAL: []}
+        self._kept: tuple[str, datetime | None] = (GLOBAL, None)
+        self._attempts: list[Attempt] = []
 
-    def attempts(self, project: str) -> list[Attempt]:
-        if project not in self._attempts:
-            self._attempts[project] = method_history.attempts(self.store, project)
-        return self._attempts[project]
+    def attempts(self, project: str, since: datetime | None = None) -> list[Attempt]:
+        """Those that can say something about a method. With `since`, earlier ones may be left out."""
+        if self._kept != (project, since):
+            self._attempts, self._kept = method_history.attempts(self.store, project, since), (project, since)
+        return self._attempts
 
-    def library(self, project: str) -> Library:
+    def library(self, project: str, since: datetime | None = None) -> Library:
         shared = [] if project == GLOBAL else methods.of_project(self.store, GLOBAL)
-        return Library(methods.of_project(self.store, project), shared, self.attempts(project))
+        return Library(methods.of_project(self.store, project), shared, self.attempts(project, since))
 
     def vectors(self, texts: Iterable[str]) -> dict[str, Vectors]:
         """The stored vectors of these texts, after embedding those that are new if the model can be had."""

@@ -14,6 +14,7 @@ from nightschool.models.shards import WHOLE, Share
 from nightschool.models.store import Store, lock
 from nightschool.tasks import method_review
 from nightschool.tasks.method_evidence import Evidence
+from nightschool.tasks.method_marks import INDEX_LIFE, MethodMarks
 from nightschool.tasks.method_mining import mine
 from nightschool.tasks.method_publishing import Publication, publish
 from nightschool.tasks.method_review import Change
@@ -43,10 +44,11 @@ class Round:
 
 def learn(store: Store, project: str | None = None) -> Round:
     """Mine, review, promote and publish. Every step works from the recorded attempts, so a retry repeats nothing."""
-    evidence, done = Evidence(store, "download"), Round()
-    review_projects(evidence, done, project, WHOLE)
-    promote_globally(evidence, done, project)
-    publish_indexes(evidence, done, project, WHOLE)
+    done = Round()
+    # Each step reads for itself, because what it marks as done must be no newer than what it has read.
+    review_projects(Evidence(store, "download"), done, project, WHOLE)
+    promote_globally(Evidence(store, "never"), done, project)
+    publish_indexes(Evidence(store, "download"), done, project, WHOLE)
     return done
 
 
@@ -54,49 +56,66 @@ def renew(store: Store, project: str | None) -> None:
     """Review and publish now, promoting nothing and downloading nothing."""
     evidence = Evidence(store, "local")
     for name in _own_projects(store, project):
-        _mine_and_review(evidence, name)
+        method_review.review(evidence, name, mine(evidence, name)[1])
     for name in methods.projects(store):
         if project in (None, name):
             publish(evidence, name)
 
 
-def review_projects(evidence: Evidence, done: Round, project: str | None, share: Share) -> None:
+def review_projects(evidence: Evidence, done: Round, project: str | None, share: Share, force: bool = False) -> None:
+    marks = MethodMarks(evidence)
     for name in filter(share.has, _own_projects(evidence.store, project)):
-        with done.going_on(evidence.store, name):
-            done.changes += _mine_and_review(evidence, name)
-    done.embedded, done.text_only_because = evidence.embedded, evidence.problem
+        if force or marks.is_due(marks.review(name)):
+            with done.going_on(evidence.store, name):
+                done.changes += _mine_and_review(evidence, marks, name)
+    done.embedded, done.text_only_because = done.embedded + evidence.embedded, evidence.problem
 
 
-def promote_globally(evidence: Evidence, done: Round, project: str | None) -> None:
+def promote_globally(evidence: Evidence, done: Round, project: str | None, force: bool = False) -> None:
     """This weighs projects against each other, so it comes after all their reviews."""
     store, rules = evidence.store, evidence.settings.governance
-    done.changes += method_review.review(evidence, GLOBAL, {}) + method_review.demote_declining(store)
-    for name in _own_projects(store, project):
+    done.changes += _review_shared(evidence, force) + method_review.demote_declining(store)
+    for name in sorted({method.project for method in methods.thriving_unshared(store, project)}):
         with done.going_on(store, name):
             done.changes += method_review.promote(store, name, rules)
     fit = methods.listed(store, project, ["thriving", "viable"])
     done.reuse_patterns = [method for method in fit if method_review.is_reuse_pattern(method, rules)]
 
 
-def publish_indexes(evidence: Evidence, done: Round, project: str | None, share: Share) -> None:
-    store = evidence.store
+def publish_indexes(evidence: Evidence, done: Round, project: str | None, share: Share, force: bool = False) -> None:
+    store, marks = evidence.store, MethodMarks(evidence)
     everyone = methods.projects(store)
     # Every project's index holds the global methods.
     for name in filter(share.has, everyone if GLOBAL in everyone else _own_projects(store, project)):
-        with done.going_on(store, name):
-            done.publications.append(publish(evidence, name))
+        if marks.is_due(mark := marks.index(name)) or force:
+            with done.going_on(store, name):
+                done.publications.append(publish(evidence, name))
+                marks.leave(mark, evidence.now + INDEX_LIFE)
     method_indexes.prune(store)
-    done.embedded, done.text_only_because = evidence.embedded, evidence.problem
+    done.embedded, done.text_only_because = done.embedded + evidence.embedded, evidence.problem
 
 
 def _own_projects(store: Store, project: str | None) -> list[str]:
     return [name for name in methods.projects(store) if project in (None, name) and name != GLOBAL]
 
 
-def _mine_and_review(evidence: Evidence, project: str) -> list[Change]:
+def _mine_and_review(evidence: Evidence, marks: MethodMarks, project: str) -> list[Change]:
     added, retries = mine(evidence, project)
+    if added:
+        marks.reread_methods(project)
+    changes, lapses_at = method_review.review(evidence, project, retries)
+    marks.leave(marks.review(project), lapses_at)
     mined = [Change(project, id, "mined", "the same approach resolved the same error on several tasks") for id in added]
-    return mined + method_review.review(evidence, project, retries)
+    return mined + changes
+
+
+def _review_shared(evidence: Evidence, force: bool = False) -> list[Change]:
+    marks = MethodMarks(evidence)
+    if not (marks.is_due(mark := marks.review(GLOBAL)) or force):
+        return []
+    changes, lapses_at = method_review.review(evidence, GLOBAL, {})
+    marks.leave(mark, lapses_at)
+    return changes
 
 
 def check_for_harm(store: Store) -> list[Change]:
@@ -104,7 +123,7 @@ def check_for_harm(store: Store) -> list[Change]:
     if not any(one.origin == "promoted" for one in methods.listed(store, GLOBAL, SEARCHED)):
         return []
     evidence = Evidence(store, "never")
-    method_review.review(evidence, GLOBAL, {})
+    _review_shared(evidence)
     if demoted := method_review.demote_declining(store):
         _republish(evidence, GLOBAL)
     return demoted

@@ -1,15 +1,15 @@
 """Moving methods through their lifecycle, and in and out of global scope."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from statistics import fmean
 from typing import NamedTuple
 
 from nightschool.formats.methods import GLOBAL, SEARCHED
 from nightschool.formats.methods import digest as digest_of
 from nightschool.learning.method_lifecycle import standing
-from nightschool.models import alerts, freezes, methods
+from nightschool.models import alerts, freezes, method_history, methods
 from nightschool.models.advice import Decision
 from nightschool.models.method_history import Attempt
 from nightschool.models.method_settings import GovernanceSettings
@@ -21,6 +21,7 @@ AWAITING_APPROVAL = "its text was mined from the project's tasks, so it waits fo
 
 _BY = "promote-patterns"
 _CITED = 20
+_CENTURY = 36_500
 
 
 class Change(NamedTuple):
@@ -30,36 +31,50 @@ class Change(NamedTuple):
     why: str
 
 
-def review(evidence: Evidence, project: str, retries: Mapping[str, list[Attempt]]) -> list[Change]:
+class Review(NamedTuple):
+    """`lapses_at` is when time alone will first change a method's state."""
+
+    changes: list[Change]
+    lapses_at: datetime | None = None
+
+
+def review(evidence: Evidence, project: str, retries: Mapping[str, list[Attempt]]) -> Review:
     """Judge a project's methods by its attempts, or the global ones by those of every project that is offered them."""
     outcomes = {digest: {id(attempt): attempt for attempt in attempts} for digest, attempts in retries.items()}
     offered_at: dict[str, datetime] = {}
     judged = [method for method in methods.of_project(evidence.store, project) if method.state != "retired"]
     if not judged:
-        return []
-    for name in methods.projects(evidence.store) if project == GLOBAL else [project]:
-        library = evidence.library(name)
+        return Review([])
+    names, since = [project], None
+    if project == GLOBAL:
+        starts = [min(one.since, one.active_at) for one in judged if one.since]
+        since = min(starts) if len(starts) == len(judged) else None
+        names = method_history.projects_with_turns(evidence.store, methods.projects(evidence.store), since)
+    for name in names:
+        library = evidence.library(name, since)
         for digest, credits in library.credits.items():
             outcomes.setdefault(digest, {}).update({id(credit.attempt): credit.attempt for credit in credits})
         offered_at |= {digest: max(at, offered_at.get(digest, at)) for digest, at in library.offered_at.items()}
 
-    changed, changes = [], []
+    changed, changes, limits, rules = [], [], [], evidence.settings.governance
     for old in judged:
-        new = _judged(evidence, old, outcomes.get(old.digest, {}).values(), offered_at.get(old.digest, old.active_at))
+        credited = (one for one in outcomes.get(old.digest, {}).values() if one.at >= (old.since or one.at))
+        attempts = sorted(credited, key=lambda one: one.at)
+        used_at = max(old.active_at, offered_at.get(old.digest, old.active_at), *(one.at for one in attempts[-1:]))
+        new = _judged(old, attempts, (evidence.now - used_at).days, rules)
+        limits += [used_at + timedelta(days=min(days, _CENTURY)) for days in (rules.dormant_days, rules.dead_days)]
         if new != old:
             changed.append(new)
         if new.state != old.state:
             record = f"fitness {new.fitness:.2f}, {new.successes:,} successes and {new.failures:,} failures"
             changes.append(Change(project, new.id, f"{old.state} to {new.state}", record))
     methods.save_standings(evidence.store, project, changed)
-    return changes
+    return Review(changes, min((at for at in limits if at > evidence.now), default=None))
 
 
-def _judged(evidence: Evidence, method: Method, credited: Iterable[Attempt], offered_at: datetime) -> Method:
-    attempts = sorted((one for one in credited if one.at >= (method.since or one.at)), key=lambda one: one.at)
-    idle = evidence.now - max(method.active_at, offered_at, *(attempt.at for attempt in attempts[-1:]))
+def _judged(method: Method, attempts: list[Attempt], idle_days: int, rules: GovernanceSettings) -> Method:
     outcomes = [bool(attempt.success) for attempt in attempts]
-    state, fitness = standing(outcomes, idle.days, evidence.settings.governance)
+    state, fitness = standing(outcomes, idle_days, rules)
     solved = list(dict.fromkeys(attempt.task for attempt in attempts if attempt.success))
     cited = {name: value for name, value in method.evidence.items() if name not in ("tasks", "expectation_match")}
     if solved and method.project != GLOBAL:
@@ -112,9 +127,7 @@ def promote(store: Store, project: str, rules: GovernanceSettings) -> list[Chang
     changes = []
     with store.transaction():
         lock(store, "promotions")
-        for method in methods.listed(store, project, ["thriving"]):
-            if method.project == GLOBAL:
-                continue
+        for method in methods.thriving_unshared(store, project):
             if (why_not := obstacle(store, method, rules)) == AWAITING_APPROVAL:
                 alerts.add(store, project, "methods.awaiting_approval", method.id, method.digest, {"id": method.id})
                 changes.append(Change(project, method.id, "awaits approval", AWAITING_APPROVAL))

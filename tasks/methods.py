@@ -11,23 +11,23 @@ from nightschool.tasks.retrying import store_task
 
 
 @store_task
-def review_methods(project: str | None, share: Share) -> Round:
+def review_methods(project: str | None, share: Share, force: bool) -> Round:
     with connect() as store:
-        method_learning.review_projects(Evidence(store, "download"), done := Round(), project, share)
+        method_learning.review_projects(Evidence(store, "download"), done := Round(), project, share, force)
     return done
 
 
 @store_task
-def promote_methods(project: str | None) -> Round:
+def promote_methods(project: str | None, force: bool) -> Round:
     with connect() as store:
-        method_learning.promote_globally(Evidence(store, "never"), done := Round(), project)
+        method_learning.promote_globally(Evidence(store, "never"), done := Round(), project, force)
     return done
 
 
 @store_task
-def publish_methods(project: str | None, share: Share) -> Round:
+def publish_methods(project: str | None, share: Share, force: bool) -> Round:
     with connect() as store:
-        method_learning.publish_indexes(Evidence(store, "download"), done := Round(), project, share)
+        method_learning.publish_indexes(Evidence(store, "download"), done := Round(), project, share, force)
     return done
 
 

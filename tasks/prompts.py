@@ -29,7 +29,7 @@ def judge_tests(project: str | None, run: UUID, harm_only: bool, share: Share = 
     """Look at every running test. Return the errors of those that could not be judged."""
     with connect() as store:
         rules = settings.load(store).evolution
-        tested = [one for one in _lineages(store, project, share) if prompt_trials.in_state(store, one, "running")]
+        tested = _among(_lineages(store, project, share), prompt_trials.lineages_with(store, ["running"]))
     return _each(tested, lambda store, lineage: prompt_verdicts.judge(store, lineage, rules, run, harm_only=harm_only))
 
 
@@ -38,7 +38,7 @@ def choose_prompts(project: str | None, force: bool, run: UUID, share: Share = W
     """The lineages with a candidate waiting, and a `mutation_rate` share of the idle ones, or with `force` all."""
     with connect() as store:
         rate, lineages = settings.load(store).evolution.mutation_rate, _lineages(store, project, share)
-        waiting = [one for one in lineages if prompt_trials.in_state(store, one, "queued", "awaiting_approval")]
+        waiting = _among(lineages, prompt_trials.lineages_with(store, ["queued", "awaiting_approval"]))
         in_use = [one for one in lineages if one.is_current and not one.is_dormant]
         idle = [one for one in in_use if not prompt_candidates.why_not_idle(store, one)]
     chosen = []
@@ -72,6 +72,10 @@ def _each(lineages: list[Lineage], work: Callable[[Store, Lineage], None]) -> li
     return [f"{lineage}: {error}" for lineage, error in each(lineages, work)[1]]
 
 
+def _among(lineages: list[Lineage], keys: set[tuple[str, str, int]]) -> list[Lineage]:
+    return [one for one in lineages if (one.project, one.name, one.number) in keys]
+
+
 def _lineages(store: Store, project: str | None, share: Share) -> list[Lineage]:
     return [one for one in prompts.lineages(store, project) if share.has(one.project)]
 
@@ -81,7 +85,7 @@ def read_news(project: str | None, run: UUID, share: Share = WHOLE) -> list[News
     """The tests that this run has moved or weighed. They are read back, so that a retry loses none."""
     news = []
     with connect() as store:
-        for lineage in _lineages(store, project, share):
+        for lineage in _among(_lineages(store, project, share), prompt_trials.lineages_with(store, run=run)):
             for trial in (trial for trial in prompt_trials.trials(store, lineage) if trial.run == run):
                 versions = prompts.versions(store, lineage)
                 texts = versions[trial.control].text, versions[trial.variant].text

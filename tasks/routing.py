@@ -3,7 +3,7 @@
 from uuid import UUID
 
 from nightschool.formats.routing import keys
-from nightschool.models import advice, routing
+from nightschool.models import advice, routing, settings
 from nightschool.models.advice import Decision, Move
 from nightschool.models.shards import WHOLE, Share
 from nightschool.models.store import Store, connect
@@ -23,8 +23,10 @@ def update_policies(
         return name if routing_policies.update(store, name, force=force, run=run) else None
 
     with connect() as store:
-        projects = routing.projects(store, project)
-    updated, failed = each(filter(share.has, projects), update)
+        # A retry finds again those that it has updated.
+        projects = {*routing_policies.due(store, project, settings.load(store), force=force)}
+        projects.update(advice.projects_published_by(store, keys("").policy.kind, run))
+    updated, failed = each(filter(share.has, sorted(projects)), update)
     with connect() as store:
         routing_policies.prune(store)
     return [*filter(None, updated)], dict(failed)

@@ -12,13 +12,15 @@ from nightschool.formats.routing import ANY_TYPE, MAX_AGENTS, Policy, probabilit
 from nightschool.learning import routing as learning
 from nightschool.learning.routing import Beliefs, History, KellyRules
 from nightschool.learning.routing_evaluation import Estimate, evaluate
-from nightschool.models import advice, routing, settings
+from nightschool.models import advice, marks, routing, settings
+from nightschool.models.marks import Mark
 from nightschool.models.routing import Attempt
 from nightschool.models.settings import Settings
 from nightschool.models.store import Store
 
 MAX_TYPES = 200
 _OPEN_ROUTES = 5_000
+_STEP = "routing"
 
 
 def update(store: Store, project: str, *, force: bool = False, run: UUID | None = None) -> bool:
@@ -29,12 +31,14 @@ def update(store: Store, project: str, *, force: bool = False, run: UUID | None 
         if advice.published_by(store, keys.policy, run):
             return True
         rules = settings.load(store)
-        if not (basis := new_basis(store, project, rules, force=force)):
+        if not (mark := due(store, project, rules, force=force).get(project)):
+            return False
+        marks.leave(store, mark)
+        if not routing.has_choice(store, project):
             return False
         attempts = routing.recent_attempts(store, project)
         beliefs = learning.learn(_history(_usable(attempts)))
-        evidence = _evidence(beliefs, attempts) | {"basis": basis}
-        advice.publish(store, keys.policy, policy_of(beliefs, rules), evidence, run)
+        advice.publish(store, keys.policy, policy_of(beliefs, rules), _evidence(beliefs, attempts), run)
 
         # Another process finds a resumed attempt's agent here, once the odds that it was drawn from are gone.
         still_open = [attempt for attempt in attempts if attempt.is_open and attempt.candidates][-_OPEN_ROUTES:]
@@ -50,12 +54,12 @@ def prune(store: Store) -> None:
     advice.prune(store, keys.open_routes.kind, 1)
 
 
-def new_basis(store: Store, project: str, rules: Settings, *, force: bool = False) -> list[Any] | None:
-    """What a new policy would be learned from, or None if the newest one was learned from just that."""
-    if (activity := routing.activity(store, project)) is None:
-        return None
-    basis = [activity, rules.routing.model_dump(), rules.kelly.model_dump()]
-    return basis if force or basis != routing.newest_basis(store, project) else None
+def due(store: Store, project: str | None, rules: Settings, *, force: bool = False) -> dict[str, Mark]:
+    """The projects whose attempts, spend or settings have changed since they were last learned from."""
+    chosen, done = (rules.routing.model_dump(), rules.kelly.model_dump()), marks.standing(store, _STEP, project)
+    tallies = marks.tallies(store, (*marks.ATTEMPTS, "ledger"), project)
+    found = (Mark.of(_STEP, name, tally, chosen) for name, tally in sorted(tallies.items()))
+    return {mark.project: mark for mark in found if force or mark not in done}
 
 
 def policy_of(beliefs: Beliefs, rules: Settings) -> Policy:

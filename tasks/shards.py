@@ -8,7 +8,7 @@ from prefect.exceptions import ObjectNotFound
 from prefect.states import AwaitingRetry
 
 from nightschool.exceptions import StoreUnavailable
-from nightschool.models import error_mining, leases, routing, settings, shards, world_models
+from nightschool.models import error_mining, leases, settings, shards, world_models
 from nightschool.models.shards import MAX_ATTEMPTS, Part, Progress, Result
 from nightschool.models.store import connect
 from nightschool.tasks import routing_policies
@@ -40,7 +40,7 @@ def has_new_work(run: UUID, project: str | None) -> bool:
                 shards.is_planned(store, run)
                 or any(why_due(agent, rules.world_model) for agent in world_models.agents(store, project))
                 or error_mining.has_unmined(store, project)
-                or any(routing_policies.new_basis(store, name, rules) for name in routing.projects(store, project))
+                or bool(routing_policies.due(store, project, rules))
             )
     except StoreUnavailable:
         raise

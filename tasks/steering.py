@@ -5,8 +5,10 @@ from datetime import timedelta
 from typing import Any
 from uuid import UUID
 
-from nightschool.models import settings, steering, steering_exposures, steering_rankings, world_models
+from nightschool.models import marks, settings, steering, steering_exposures, steering_rankings, world_models
 from nightschool.models.advice import Decision
+from nightschool.models.marks import Mark
+from nightschool.models.shards import WHOLE, Share
 from nightschool.models.steering import Trial
 from nightschool.models.store import Store, connect
 from nightschool.tasks import steering_verdicts
@@ -16,35 +18,54 @@ from nightschool.tasks.steering_actions import Action
 from nightschool.tasks.steering_review import review
 
 _ACTIVE_DAYS = 7
+_STEP = "steering"
 
 Name = tuple[str, str]
 
 
 @store_task
-def judge_steering(project: str | None, agent: str | None, run: UUID, harm_only: bool) -> tuple[list[Trial], list[str]]:
+def judge_steering(
+    project: str | None, agent: str | None, run: UUID, harm_only: bool, share: Share = WHOLE
+) -> tuple[list[Trial], list[str]]:
     """Look at every open trial and rollout. Return those that this run has weighed or moved, and the errors."""
     with connect() as store:
         rules, steered = settings.load(store).steering, _steered(store, project, agent)
     failures = _each(
-        steered, lambda store, name: steering_verdicts.judge(store, *name, rules, run, harm_only=harm_only)
+        (name for name in steered if share.has(*name)),
+        lambda store, name: steering_verdicts.judge(store, *name, rules, run, harm_only=harm_only),
     )
     with connect() as store:  # Read back, so that a retry loses no news.
-        return [trial for trial in steering.trials(store, project, agent) if trial.run == run], failures
+        trials = steering.trials(store, project, agent)
+    return [one for one in trials if one.run == run and share.has(one.project, one.agent)], failures
 
 
 @store_task
-def review_agents(project: str | None, agent: str | None, force: bool) -> tuple[dict[Name, dict[str, Any]], list[str]]:
-    """Review the agents in shadow that have logged scores lately or, with `force`, at all. Also return the errors."""
+def review_agents(
+    project: str | None, agent: str | None, force: bool, share: Share = WHOLE
+) -> tuple[dict[Name, dict[str, Any]], list[str]]:
+    """Review the agents in shadow that have logged scores lately or, with `force`, at all. Also return the errors.
+
+    An agent of which nothing has changed keeps its last review.
+    """
     within = timedelta(days=steering_rankings.KEPT_DAYS if force else _ACTIVE_DAYS)
     with connect() as store:
         rules, steered = settings.load(store).steering, set(_steered(store, project, agent))
-        due = [name for name in steering_rankings.agents(store, project, agent, within) if name not in steered]
+        logs = steering_rankings.logs(store, project, agent, within)
+        agents = {(one.project, one.name): one for one in world_models.agents(store, project, agent)}
+        tallies, done = marks.tallies(store, marks.ATTEMPTS, project), marks.standing(store, _STEP, project)
     reviews = {}
 
     def review_one(store: Store, name: Name) -> None:
-        reviews[name] = review(store, world_models.one_agent(store, *name), rules)
+        one = agents[name]
+        basis = logs[name], one.seen, one.published_at, tallies[one.project], rules.model_dump()
+        if (mark := Mark.of(_STEP, one.project, basis, agent=one.name)) not in done or force:
+            done[mark] = review(store, one, rules)
+            marks.leave(store, mark, result=done[mark])
+        reviews[name] = done[mark]
 
-    return reviews, _each(due, review_one)
+    return reviews, _each(
+        (name for name in agents if name in logs and name not in steered and share.has(*name)), review_one
+    )
 
 
 def _steered(store: Store, project: str | None, agent: str | None) -> list[Name]:

@@ -1,6 +1,6 @@
 """Reviewing the scores that an agent has logged, which is the gate to a trial."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from operator import attrgetter, sub
@@ -57,9 +57,9 @@ def _calls(rankings: list[Logged], steps: list[Step]) -> Iterator[Call]:
     by_task = defaultdict(list)
     for ranking in rankings:
         by_task[ranking.task].append(ranking)
-    followed = set()
+    followed, time_of = set(), attrgetter("at")
     for step in steps:
-        if not (place := bisect_right(by_task[step.task], step.at, key=attrgetter("at"))):
+        if not (place := bisect_right(by_task[step.task], step.at, key=time_of)):
             continue
         ranking, is_next = by_task[step.task][place - 1], (step.task, place) not in followed
         followed.add((step.task, place))
@@ -70,8 +70,8 @@ def _calls(rankings: list[Logged], steps: list[Step]) -> Iterator[Call]:
 
 
 def _standing(scores: dict[str, float], action: str) -> float:
-    own = scores[action]
-    return (sum((own > other) + (own >= other) for other in scores.values()) - 1) / (2 * (len(scores) - 1))
+    own, ordered = scores[action], sorted(scores.values())
+    return (bisect_left(ordered, own) + bisect_right(ordered, own) - 1) / (2 * (len(scores) - 1))
 
 
 def _with_forecast(call: Call, ranking: Logged, step: Step) -> Call:

@@ -131,7 +131,7 @@ def test_only_what_is_new_is_embedded_and_models_are_never_mixed(store, rec, tmp
         rec.add_method(f"lesson {number}")
     assert night(store).embedded == 100
     again = night(store, rec)
-    assert (again.embedded, [one.version for one in again.publications]) == (0, [None])
+    assert (again.embedded, again.publications) == (0, [])
     assert rec.search(REFUND)[0].parts["cosine"] > 0.99
 
     configure(store, tmp_path, embedder=str(tmp_path / "no-model"))

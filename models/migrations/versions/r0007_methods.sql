@@ -38,6 +38,7 @@ CREATE TABLE nightschool.method_offers (
     at timestamptz NOT NULL
 );
 CREATE INDEX method_offers_by_task ON nightschool.method_offers (project, task);
+CREATE INDEX outcomes_naming_methods ON nightschool.outcomes (project) WHERE used <> '{}';
 
 -- The vector of a method's text or of a solved query, as little-endian floats, by a digest of that text.
 CREATE TABLE nightschool.method_vectors (

@@ -43,3 +43,49 @@ BEGIN
 END $$;
 CREATE TRIGGER note_lag AFTER INSERT OR UPDATE ON nightschool.recorders
 FOR EACH ROW EXECUTE FUNCTION nightschool.note_lag();
+
+-- Each statement that changes a project's rows in a table adds a tally, in its own transaction. So the sum rises with
+-- every commit, in whatever order they come, and with deletions too. Rows are only added, so recorders never wait for
+-- each other; flows fold them together.
+CREATE TABLE nightschool.tallies (
+    project text NOT NULL,
+    id bigint GENERATED ALWAYS AS IDENTITY,
+    source text NOT NULL,
+    changes bigint NOT NULL DEFAULT 1,
+    PRIMARY KEY (project, id)
+);
+
+CREATE FUNCTION nightschool.tally() RETURNS trigger LANGUAGE plpgsql SET jit = off AS $$
+BEGIN
+    -- Forgetting a project may have deleted its tallies already, and must not bring its name back.
+    INSERT INTO nightschool.tallies (project, source)
+    SELECT project, TG_TABLE_NAME FROM (SELECT DISTINCT project FROM changed) c
+    WHERE TG_OP = 'INSERT' OR EXISTS (SELECT FROM nightschool.tallies t WHERE t.project = c.project);
+    RETURN NULL;
+END $$;
+
+DO $$
+DECLARE
+    source text;
+    change text;
+BEGIN
+    FOREACH source IN ARRAY '{turns,outcomes,routes,ledger,failures,error_signatures,method_offers}'::text[] LOOP
+        FOREACH change IN ARRAY '{insert,update,delete}'::text[] LOOP
+            EXECUTE format(
+                'CREATE TRIGGER tally_%2$s AFTER %2$s ON nightschool.%1$I REFERENCING %3$s TABLE AS changed
+                 FOR EACH STATEMENT EXECUTE FUNCTION nightschool.tally()',
+                source, change, CASE change WHEN 'delete' THEN 'OLD' ELSE 'NEW' END);
+        END LOOP;
+    END LOOP;
+END $$;
+
+-- What a step last worked from, for a project or one of its agents. It need not work again until that differs or lapses.
+CREATE TABLE nightschool.step_marks (
+    step text NOT NULL,
+    project text NOT NULL,
+    agent text NOT NULL,
+    basis text NOT NULL,
+    lapses_at timestamptz,
+    result json,
+    PRIMARY KEY (step, project, agent)
+);
