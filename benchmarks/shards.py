@@ -16,7 +16,7 @@ from tests.harness import eventually
 _PATIENT = 600
 
 
-def _database(home: Home, name: str, template: str = "template0") -> str:
+def database(home: Home, name: str, template: str = "template0") -> str:
     with connect(replace(home, outside_url=None)) as admin:
         admin.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
     return home.address_file.read_text().replace("///postgres?", f"///{name}?")
@@ -30,10 +30,10 @@ def _record(url: str, projects: int, agents: int, tasks: int = 20) -> None:
 
 def kills(home: Home) -> Iterator[Figure]:
     """The test suite kills the worker of a shard. This kills the worker of the cycle itself."""
-    with running_fleet(home.folder("fleet"), _database(home, "shared"), quick=True) as fleet:
+    with running_fleet(home.folder("fleet"), database(home, "shared"), quick=True) as fleet:
         fleet.deploy("--shards", 2)
         _record(fleet.url, projects=6, agents=5)
-        alone = _database(home, "alone", template="shared")
+        alone = database(home, "alone", template="shared")
 
         fleet.start_worker("only", limit=1, url=alone)
         state, _ = fleet.finished(fleet.trigger("cycle", patience=1))
@@ -69,22 +69,6 @@ def kills(home: Home) -> Iterator[Figure]:
         yield Figure("two cycles at once: refits for each agent", len(models) / 30, "", at_least=1, at_most=1)
 
 
-def quiet(home: Home) -> Iterator[Figure]:
-    """The time of the flow run itself, without the start of its process."""
-    with running_fleet(home.folder("fleet"), _database(home, "first"), quick=True) as fleet:
-        for projects, agents in ((1, 1_000), (1_000, 1)):
-            fleet.url = _database(home, f"projects_{projects}")
-            fleet.deploy("--shards", 4)
-            _record(fleet.url, projects, agents, tasks=10)
-            fleet.start_worker("only", limit=1)
-            for name, parameters in (("first", {"shards": 1}), ("nothing new", {})):
-                run = fleet.trigger("cycle", **parameters)
-                eventually(lambda run=run: fleet.state(run) == "COMPLETED", _PATIENT)
-                seconds = fleet.server.get(f"/flow_runs/{run}")["total_run_time"]
-                yield Figure(f"cycle, {projects:,} projects of {agents:,} agents, {name}: s", seconds, "")
-            fleet.kill_worker("only")
-
-
 def doctor(home: Home) -> Iterator[Figure]:
     times = []
     with connect(home) as store:
@@ -105,4 +89,4 @@ def doctor(home: Home) -> Iterator[Figure]:
     yield Figure("doctor on 10M events against 1M", times[1] / times[0], f"{times[1] * 1e3:.0f} ms", at_most=2)
 
 
-BENCHMARKS = {"fleet-kills": kills, "fleet-quiet": quiet, "doctor": doctor}
+BENCHMARKS = {"fleet-kills": kills, "doctor": doctor}

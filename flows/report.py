@@ -2,6 +2,7 @@
 
 import gc
 import re
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from nightschool.tasks.maintenance import check_store, note_run
 
 _MAX_ROWS = 500
 _NAMED_FAILURES = 5
+_SLOW_SECONDS = 1
 
 
 def literal(text: object) -> str:
@@ -61,6 +63,7 @@ class Report:
     def step(self, title: str) -> Iterator[None]:
         """A section of the report. An error in it does not stop the steps after it."""
         self.say(f"## {title}")
+        started = time.monotonic()
         try:
             yield
         except NightschoolError as error:
@@ -68,6 +71,8 @@ class Report:
         except Exception as error:
             get_run_logger().exception("The step %r failed", title)
             self.fail(f"{title}: {type(error).__name__}: {error}")
+        if (seconds := time.monotonic() - started) > _SLOW_SECONDS:
+            get_run_logger().info("The step %r took %.1f s", title, seconds)
 
 
 @contextmanager

@@ -91,9 +91,16 @@ _LOOSE_ROWS: dict[LiteralString, LiteralString] = {
 }
 
 
-def projects(store: Store) -> list[str]:
+def projects(store: Store, before: datetime) -> list[str]:
+    """Those that have an old turn, or a loose row to delete. One query spares each of the others several."""
     rows = store.execute("SELECT project FROM nightschool.agents UNION SELECT project FROM nightschool.alerts")
-    return sorted({row.project for row in rows}.union(routing.projects(store, None)))
+    names = sorted({row.project for row in rows}.union(routing.projects(store, None)))
+    old = {"turns": "project = %(project)s AND at < %(before)s"} | _LOOSE_ROWS
+    tests = " OR ".join(f"EXISTS (SELECT FROM nightschool.{table} WHERE {which})" for table, which in old.items())
+    query = f"SELECT owner FROM unnest(%(names)s::text[]) owner WHERE {tests.replace('%(project)s', 'owner')}"
+    with store.transaction():
+        store.execute("SET LOCAL jit = off")
+        return [row.owner for row in store.execute(query, {"names": names, "before": before})]
 
 
 def delete_transitions(store: Store, before: datetime, max_buffer: int) -> int:

@@ -40,13 +40,15 @@ def choose_prompts(project: str | None, force: bool, run: UUID, share: Share = W
         rate, lineages = settings.load(store).evolution.mutation_rate, _lineages(store, project, share)
         waiting = _among(lineages, prompt_trials.lineages_with(store, ["queued", "awaiting_approval"]))
         in_use = [one for one in lineages if one.is_current and not one.is_dormant]
-        idle = [one for one in in_use if not prompt_candidates.why_not_idle(store, one)]
-    chosen = []
-    # Project by project, so that the draw is the same however the cycle is sharded.
-    for name, group in groupby(idle, lambda one: one.project):
-        chance, own = random.Random(f"{run} {name}"), list(group)
-        # Rounded at random, so that a lone prompt still gets its share of the cycles.
-        chosen += chance.sample(own, len(own) if force else int(rate * len(own) + chance.random()))
+        chosen = []
+        # Project by project, so that the draw is the same however the cycle is sharded.
+        for name, group in groupby(in_use, lambda one: one.project):
+            chance, own = random.Random(f"{run} {name}"), list(group)
+            # Rounded at random, so that a lone prompt still gets its share of the cycles.
+            rounding = chance.random()
+            if force or rate * len(own) + rounding >= 1:
+                idle = [one for one in own if not prompt_candidates.why_not_idle(store, one)]
+                chosen += chance.sample(idle, len(idle) if force else int(rate * len(idle) + rounding))
     return waiting + chosen
 
 

@@ -20,7 +20,7 @@ def delete_old_rows() -> dict[str, int]:
     with connect() as store:
         rules = settings.load(store)
         before = store.execute("SELECT now()").fetchall()[0].now - timedelta(days=rules.retention.event_days)
-        projects = retention.projects(store)
+        projects = retention.projects(store, before)
         return {
             "Transitions": retention.delete_transitions(store, before, rules.world_model.max_buffer),
             "Tasks": sum(retention.delete_tasks(store, project, before) for project in projects),
