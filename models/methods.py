@@ -131,6 +131,17 @@ def thriving_unshared(store: Store, project: str | None) -> list[Method]:
     return _select(store, rest, project, project, GLOBAL)
 
 
+def backed_lessons(store: Store) -> set[str]:
+    """The digests of the global methods that some project's own method still speaks for."""
+    rows = store.execute(
+        """SELECT digest FROM nightschool.methods g WHERE project = %s AND EXISTS (
+               SELECT FROM nightschool.methods m WHERE m.digest = g.digest AND m.project <> g.project
+                 AND m.state NOT IN ('declining', 'retired', 'embryonic'))""",
+        (GLOBAL,),
+    )
+    return {row.digest for row in rows}
+
+
 def count(store: Store) -> int:
     return int(store.execute("SELECT count(*) FROM nightschool.methods WHERE state <> 'retired'").fetchall()[0].count)
 

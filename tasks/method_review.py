@@ -145,11 +145,11 @@ def demote_declining(store: Store) -> list[Change]:
 
 
 def _demotions(store: Store) -> Iterator[Change]:
+    backed = methods.backed_lessons(store)
     for shared in methods.of_project(store, GLOBAL):
         if shared.origin != "promoted" or shared.state == "retired":
             continue
-        sources = [one for one in methods.same_lesson(store, shared.digest) if one.project != GLOBAL]
-        is_backed = any(one.state not in ("declining", "retired", "embryonic") for one in sources)
+        is_backed = shared.digest in backed
         if shared.state == "declining" or not is_backed:
             why = "it is declining where it was shared" if is_backed else "its source has declined or been withdrawn"
             # Its source may go on thriving at home, and would then be promoted again every night.
