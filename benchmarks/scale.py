@@ -71,9 +71,9 @@ def timed(fleet: Fleet, home: Home, flow: str) -> Run:
     memory = postgres_memory = 0.0
     while (state := fleet.state(run)) not in ("COMPLETED", "FAILED", "CRASHED"):
         postgres_memory = max(postgres_memory, _megabytes([server, *server.children()], shared=True))
-        for _ in range(10):
+        for _ in range(8):
             memory = max(memory, _megabytes(worker.children(recursive=True), shared=False))
-            time.sleep(0.2)
+            time.sleep(0.5)
     assert state == "COMPLETED", fleet.server.get(f"/flow_runs/{run}")["state"]["message"]
     states = reversed(fleet.server.get(f"/flow_run_states/?flow_run_id={run}"))
     at = {one["type"]: datetime.fromisoformat(one["timestamp"]).timestamp() for one in states}
@@ -131,6 +131,7 @@ def _measure(fleet: Fleet, home: Home, projects: int, millions: int) -> Iterator
 def _figures(home: Home, *sizes: tuple[int, int]) -> Iterator[Figure]:
     with running_fleet(home.folder("fleet"), database(home, "first"), quick=True) as fleet:
         (fleet.folder / "nightschool.toml").write_text(_SCHEDULES)
+        fleet.query_seconds = 5  # At the tests' rate, answering the worker takes a seventh of a core.
         for projects, millions in sizes:
             yield from _measure(fleet, home, projects, millions)
 

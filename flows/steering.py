@@ -58,8 +58,6 @@ def _act(action: steering_actions.Action, project: str, agent: str, by: str, rea
 def cycle_step(report: Report, project: str | None, agent: str | None, force: bool) -> None:
     with report.step("Steering"):
         _judge(report, project or None, agent or None, harm_only=False)
-        if report.share.number == 1:  # It covers every agent, so one shard does it.
-            prune_steering_rows(project or None)
         reviews, failures = review_agents(project or None, agent or None, force, report.share)
         report.count({"Agents in shadow whose logged scores were reviewed": len(reviews)})
         if reviews:
@@ -70,6 +68,8 @@ def cycle_step(report: Report, project: str | None, agent: str | None, force: bo
             report.table(("Project", "Agent", "Backend", *results.REVIEW_HEADINGS, "Review"), rows)
         for failure in failures:
             report.fail(failure)
+        if report.share.number == 1:  # It covers every agent, so one shard does it.
+            prune_steering_rows(project or None)
 
 
 def catch_up_step(report: Report, project: str | None) -> None:

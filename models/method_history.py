@@ -67,7 +67,8 @@ def attempts(store: Store, project: str, since: datetime | None = None) -> list[
     """
     with store.transaction():
         store.execute(
-            "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SET LOCAL jit = off; SET LOCAL work_mem = '32MB'"
+            """SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SET LOCAL jit = off; SET LOCAL work_mem = '32MB';
+               SET LOCAL max_parallel_workers_per_gather = 0"""
         )
         tasks = store.execute(_TASKS, {"project": project, "since": since}).fetchall()[0].tasks
         if not tasks:

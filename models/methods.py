@@ -81,9 +81,9 @@ def listed(store: Store, project: str | None, states: Sequence[State], limit: in
     return _select(store, rest, project, project, GLOBAL, list(states), limit)
 
 
-def same_lesson(store: Store, digest: str) -> list[Method]:
-    """The methods with this text, in any project or global."""
-    return _select(store, "digest = %s ORDER BY project", digest)
+def same_lesson(store: Store, *digests: str) -> list[Method]:
+    """The methods with any of these texts, in any project or global."""
+    return _select(store, "digest = ANY(%s) ORDER BY project", list(digests))
 
 
 def one(store: Store, project: str | None, id: str) -> Method:
@@ -200,6 +200,15 @@ def promote(store: Store, method: Method) -> bool:
         (method.digest, GLOBAL),
     )
     return True
+
+
+def ask_for_approval(store: Store, project: str, waiting: Sequence[Method]) -> None:
+    """Queue an alert for each, unless it has had one."""
+    store.execute(
+        """SELECT nightschool.alert(%s, 'methods.awaiting_approval', id, digest, jsonb_build_object('id', id))
+           FROM unnest(%s::text[], %s::text[]) waiting (id, digest)""",
+        (project, [one.id for one in waiting], [one.digest for one in waiting]),
+    )
 
 
 def audit(store: Store, method: Method, action: str, decision: Decision, **detail: object) -> None:

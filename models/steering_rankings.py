@@ -27,15 +27,16 @@ class Step(NamedTuple):
     states: bytes
 
 
-def logs(store: Store, project: str | None, name: str | None, within: timedelta) -> dict[tuple[str, str], Any]:
-    """For each agent that has logged scores in this time, how many rankings it has, and when the newest was made."""
-    rows = store.execute(
-        """SELECT project, agent, count(*), max(at) FROM nightschool.rankings
+def agents(store: Store, project: str | None, name: str | None, within: timedelta) -> list[tuple[str, str]]:
+    """The project and name of each agent that has logged scores in this time."""
+    return store.execute(
+        """SELECT project, agent FROM nightschool.agents a
            WHERE (%(project)s::text IS NULL OR project = %(project)s) AND (%(name)s::text IS NULL OR agent = %(name)s)
-           GROUP BY project, agent HAVING max(at) > now() - %(within)s ORDER BY project, agent""",
+             AND (SELECT max(at) FROM nightschool.rankings r
+                  WHERE (r.project, r.agent) = (a.project, a.agent)) > now() - %(within)s
+           ORDER BY project, agent""",
         {"project": project, "name": name, "within": within},
-    )
-    return {row[:2]: row[2:] for row in rows}
+    ).fetchall()
 
 
 def newest(store: Store, project: str, agent: str) -> list[Logged]:

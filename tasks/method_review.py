@@ -1,5 +1,6 @@
 """Moving methods through their lifecycle, and in and out of global scope."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -99,7 +100,11 @@ def is_reuse_pattern(method: Method, rules: GovernanceSettings) -> bool:
 
 def obstacle(store: Store, method: Method, rules: GovernanceSettings) -> str | None:
     """Why a project's method cannot be promoted now, if it cannot."""
-    alike = {one.project: one for one in methods.same_lesson(store, method.digest)}
+    return _obstacle(method, methods.same_lesson(store, method.digest), freezes.is_frozen(store, method.project), rules)
+
+
+def _obstacle(method: Method, same: list[Method], is_frozen: bool, rules: GovernanceSettings) -> str | None:
+    alike = {one.project: one for one in same}
     shared, match = alike.pop(GLOBAL, None), method.evidence.get("expectation_match", 1.0)
     projects = sum(one.successes > 0 for one in alike.values())
     if shared and shared.state != "retired":
@@ -108,7 +113,7 @@ def obstacle(store: Store, method: Method, rules: GovernanceSettings) -> str | N
         return "it was taken out of global scope, and is held until `nightschool methods approve`"
     if method.digest != digest_of(method.text):  # An agent sent both, and other projects vouch only for the digest.
         return "its text is not the lesson that it claims to be"
-    if freezes.is_frozen(store, method.project):
+    if is_frozen:
         return "its project is frozen"
     if method.state != "thriving":
         return f"it is {method.state}, not thriving"
@@ -127,14 +132,19 @@ def promote(store: Store, project: str, rules: GovernanceSettings) -> list[Chang
     changes = []
     with store.transaction():
         lock(store, "promotions")
-        for method in methods.thriving_unshared(store, project):
-            if (why_not := obstacle(store, method, rules)) == AWAITING_APPROVAL:
-                alerts.add(store, project, "methods.awaiting_approval", method.id, method.digest, {"id": method.id})
+        thriving, is_frozen = methods.thriving_unshared(store, project), freezes.is_frozen(store, project)
+        same, waiting = defaultdict(list), []
+        for one in methods.same_lesson(store, *(method.digest for method in thriving)):
+            same[one.digest].append(one)
+        for method in thriving:
+            if (why_not := _obstacle(method, same[method.digest], is_frozen, rules)) == AWAITING_APPROVAL:
+                waiting.append(method)
                 changes.append(Change(project, method.id, "awaits approval", AWAITING_APPROVAL))
             elif why_not is None and methods.promote(store, method):
                 why = f"thriving at fitness {method.fitness:.2f}, with {method.tasks:,} distinct tasks solved"
                 methods.audit(store, method, "promote", Decision(_BY, why), **method.evidence)
                 changes.append(Change(project, method.id, "promoted", why))
+        methods.ask_for_approval(store, project, waiting)
     return changes
 
 

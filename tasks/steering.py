@@ -50,22 +50,21 @@ def review_agents(
     within = timedelta(days=steering_rankings.KEPT_DAYS if force else _ACTIVE_DAYS)
     with connect() as store:
         rules, steered = settings.load(store).steering, set(_steered(store, project, agent))
-        logs = steering_rankings.logs(store, project, agent, within)
+        due = [name for name in steering_rankings.agents(store, project, agent, within) if name not in steered]
         agents = {(one.project, one.name): one for one in world_models.agents(store, project, agent)}
-        tallies, done = marks.tallies(store, marks.ATTEMPTS, project), marks.standing(store, _STEP, project)
+        tallies = marks.tallies(store, (*marks.ATTEMPTS, "rankings"), project)
+        done = marks.standing(store, _STEP, project)
     reviews = {}
 
     def review_one(store: Store, name: Name) -> None:
         one = agents[name]
-        basis = logs[name], one.seen, one.published_at, tallies[one.project], rules.model_dump()
+        basis = one.seen, one.published_at, tallies[one.project], rules.model_dump()
         if (mark := Mark.of(_STEP, one.project, basis, agent=one.name)) not in done or force:
             done[mark] = review(store, one, rules)
             marks.leave(store, mark, result=done[mark])
         reviews[name] = done[mark]
 
-    return reviews, _each(
-        (name for name in agents if name in logs and name not in steered and share.has(*name)), review_one
-    )
+    return reviews, _each((name for name in due if share.has(*name)), review_one)
 
 
 def _steered(store: Store, project: str | None, agent: str | None) -> list[Name]:

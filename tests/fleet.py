@@ -23,6 +23,8 @@ SETTINGS = '[memory]\nembedder = "none"\n[schedules]\ncycle = "0 3 1 1 *"\ncatch
 
 
 class Fleet(Service):
+    query_seconds = 0.5
+
     def __init__(self, folder, url):
         super().__init__(Home(folder / "server"))
         self.folder, self.url, self.port = folder, url, claim_port()
@@ -39,7 +41,7 @@ class Fleet(Service):
                 "PREFECT_HOME": str(home.folder("prefect")),
                 "PREFECT_API_URL": f"{server.url}/api",
                 "PREFECT_API_AUTH_STRING": server.login(),
-                "PREFECT_WORKER_QUERY_SECONDS": "0.5",
+                "PREFECT_WORKER_QUERY_SECONDS": str(self.query_seconds),
                 "DO_NOT_TRACK": "1",
                 "NO_PROXY": "127.0.0.1",
             }

@@ -87,12 +87,12 @@ def test_time_alone_makes_a_method_dormant_and_renews_an_index(store, tmp_path):
 
 
 def test_each_shard_reviews_its_own_agents_and_an_unchanged_one_keeps_its_review(store, monkeypatch):
-    agents = [("shop", f"bot-{number}") for number in range(6)]
+    agents = [(f"shop-{number}", "bot") for number in range(6)]
     log = "INSERT INTO nightschool.rankings (project, agent, task, scores, at) VALUES (%s, %s, 't', '{}', now())"
     for name in agents:
-        Recorder(name[1], project="shop").record([0] * 8, "search", [0] * 8)
+        Recorder("bot", project=name[0]).record([0] * 8, "search", [0] * 8)
         store.execute(log, name)
-    assert Recorder("any", project="shop").flush()
+    assert Recorder("any").flush()
     shares = [steering.review_agents.fn(None, None, False, steering.Share(number, 2))[0] for number in (1, 2)]
     assert all(shares)
     assert sorted([*shares[0], *shares[1]]) == agents

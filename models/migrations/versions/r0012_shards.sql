@@ -79,6 +79,10 @@ BEGIN
     END LOOP;
 END $$;
 
+-- Old rankings are deleted in every cycle, which is no reason to review an agent again.
+CREATE TRIGGER tally_insert AFTER INSERT ON nightschool.rankings REFERENCING NEW TABLE AS changed
+FOR EACH STATEMENT EXECUTE FUNCTION nightschool.tally();
+
 -- What a step last worked from, for a project or one of its agents. It need not work again until that differs or lapses.
 CREATE TABLE nightschool.step_marks (
     step text NOT NULL,
