@@ -101,7 +101,7 @@ def fit_apart(design: Design, targets: Floats, features: Codes) -> Floats:
 def _round(gram: Floats, moment: Floats, squares: Floats, size: float, penalty: Floats) -> tuple[Floats, ...]:
     """Eliminate the deviations and solve for the pooled effect. Return the coefficients, noise and next penalties."""
     identity = np.eye(penalty.shape[1])
-    inverse: Floats = np.linalg.inv(gram + penalty[:, None, :, None] * identity)
+    inverse = np.linalg.inv(gram + penalty[:, None, :, None] * identity).astype(np.float64, copy=False)
     alone, pull = _apply(inverse, moment), inverse @ gram
     pooled_inverse: Floats = np.linalg.inv(penalty[:, :, None] * pull.sum(axis=1) + _POOLED_PENALTY * identity)
     pooled = _apply(pooled_inverse, penalty * alone.sum(axis=1))[:, None]
