@@ -1,6 +1,8 @@
 """The Markdown artifact that every flow leaves: what changed, and why."""
 
+import gc
 import re
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,6 +19,7 @@ from nightschool.tasks.maintenance import check_store, note_run
 
 _MAX_ROWS = 500
 _NAMED_FAILURES = 5
+_SLOW_SECONDS = 1
 
 
 def literal(text: object) -> str:
@@ -60,6 +63,7 @@ class Report:
     def step(self, title: str) -> Iterator[None]:
         """A section of the report. An error in it does not stop the steps after it."""
         self.say(f"## {title}")
+        started = time.monotonic()
         try:
             yield
         except NightschoolError as error:
@@ -67,12 +71,16 @@ class Report:
         except Exception as error:
             get_run_logger().exception("The step %r failed", title)
             self.fail(f"{title}: {type(error).__name__}: {error}")
+        if (seconds := time.monotonic() - started) > _SLOW_SECONDS:
+            get_run_logger().info("The step %r took %.1f s", title, seconds)
 
 
 @contextmanager
 def reporting() -> Iterator[Report]:
     """Collect the current flow run's report, publish it, and fail the run if any step failed."""
     flow, report = str(flow_run.get_flow_name()), Report(UUID(flow_run.get_id()))
+    # Steps read rows by the hundred thousand. At the usual 700, looking for cycles among them doubles the cost.
+    gc.set_threshold(100_000)
     check_store()
     yield report
     create_markdown_artifact("\n\n".join(report.blocks), key=flow, description="What changed, and why")

@@ -52,6 +52,14 @@ class Added(NamedTuple):
     result: Literal["added", "updated", "known", "over_quota"]
 
 
+class Edition(NamedTuple):
+    """Checksums of a project's methods: as added or edited, as promoted to it, and as last reviewed."""
+
+    added: int
+    promoted: int
+    reviewed: int
+
+
 def add(store: Store, project: str, checked: Sequence[Mapping[str, Any]]) -> list[Added]:
     """Store methods that have been through `checked_method`, and say what became of each."""
     rows = store.execute("SELECT method, result FROM nightschool.add_methods(%s, %s)", (project, Jsonb(checked)))
@@ -73,9 +81,9 @@ def listed(store: Store, project: str | None, states: Sequence[State], limit: in
     return _select(store, rest, project, project, GLOBAL, list(states), limit)
 
 
-def same_lesson(store: Store, digest: str) -> list[Method]:
-    """The methods with this text, in any project or global."""
-    return _select(store, "digest = %s ORDER BY project", digest)
+def same_lesson(store: Store, *digests: str) -> list[Method]:
+    """The methods with any of these texts, in any project or global."""
+    return _select(store, "digest = ANY(%s) ORDER BY project", list(digests))
 
 
 def one(store: Store, project: str | None, id: str) -> Method:
@@ -94,11 +102,44 @@ def projects(store: Store) -> list[str]:
     """The projects with anything to learn or to publish, the global one first."""
     rows = store.execute(
         """SELECT project COLLATE "C" FROM nightschool.methods
-           UNION SELECT project FROM nightschool.method_offers
            UNION SELECT project FROM nightschool.error_patterns
-           UNION SELECT project FROM nightschool.outcomes WHERE used <> '{}'"""
+           UNION SELECT project FROM (SELECT DISTINCT project FROM nightschool.tallies) p WHERE coalesce(
+               (SELECT min(task) FROM nightschool.method_offers WHERE project = p.project),
+               (SELECT min(project) FROM nightschool.outcomes WHERE project = p.project AND used <> '{}')
+           ) IS NOT NULL"""
     )
     return sorted((row.project for row in rows), key=lambda project: (project != GLOBAL, project))
+
+
+def editions(store: Store, project: str | None) -> dict[str, Edition]:
+    rows = store.execute(
+        """SELECT project, coalesce(sum(edited) FILTER (WHERE origin <> 'promoted'), 0) AS added,
+                  coalesce(sum(edited) FILTER (WHERE origin = 'promoted'), 0) AS promoted,
+                  sum(hash_record_extended((id, state, fitness), 0)) AS reviewed
+           FROM nightschool.methods, hash_record_extended((id, digest, since, active_at, changed_at), 0) edited
+           WHERE %(project)s::text IS NULL OR project = %(project)s GROUP BY project""",
+        {"project": project},
+    )
+    return {row.project: Edition(*map(int, row[1:])) for row in rows}
+
+
+def thriving_unshared(store: Store, project: str | None) -> list[Method]:
+    """The thriving methods whose lesson is not global, the best first."""
+    rest = f"""state = 'thriving' AND (%s::text IS NULL OR project = %s) AND digest NOT IN (
+                   SELECT digest FROM nightschool.methods WHERE project = %s AND state <> 'retired')
+               ORDER BY {_BEST_FIRST}"""
+    return _select(store, rest, project, project, GLOBAL)
+
+
+def backed_lessons(store: Store) -> set[str]:
+    """The digests of the global methods that some project's own method still speaks for."""
+    rows = store.execute(
+        """SELECT digest FROM nightschool.methods g WHERE project = %s AND EXISTS (
+               SELECT FROM nightschool.methods m WHERE m.digest = g.digest AND m.project <> g.project
+                 AND m.state NOT IN ('declining', 'retired', 'embryonic'))""",
+        (GLOBAL,),
+    )
+    return {row.digest for row in rows}
 
 
 def count(store: Store) -> int:
@@ -159,6 +200,15 @@ def promote(store: Store, method: Method) -> bool:
         (method.digest, GLOBAL),
     )
     return True
+
+
+def ask_for_approval(store: Store, project: str, waiting: Sequence[Method]) -> None:
+    """Queue an alert for each, unless it has had one."""
+    store.execute(
+        """SELECT nightschool.alert(%s, 'methods.awaiting_approval', id, digest, jsonb_build_object('id', id))
+           FROM unnest(%s::text[], %s::text[]) waiting (id, digest)""",
+        (project, [one.id for one in waiting], [one.digest for one in waiting]),
+    )
 
 
 def audit(store: Store, method: Method, action: str, decision: Decision, **detail: object) -> None:

@@ -3,6 +3,8 @@
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
+from psycopg.rows import args_row
+
 from nightschool.models.store import Store
 
 REVIEWED = 5_000
@@ -51,13 +53,15 @@ def steps_after(store: Store, project: str, agent: str, rankings: list[Logged]) 
     """The tool calls of these rankings' tasks, in order of time."""
     if not rankings:
         return []
-    rows = store.execute(
-        """SELECT task, at, action, ok, states FROM nightschool.transitions
-           WHERE project = %s AND agent = %s AND at BETWEEN %s AND %s + interval '1 hour' AND task = ANY(%s::text[])
-           ORDER BY at, id LIMIT %s""",
-        (project, agent, rankings[0].at, rankings[-1].at, list({one.task for one in rankings}), 20 * REVIEWED),
-    )
-    return [Step(*row) for row in rows]
+    # IS TRUE makes the test a lookup in a hash, where a join or a long list might be planned badly or slowly.
+    with store.cursor(row_factory=args_row(Step), binary=True) as cursor:
+        return cursor.execute(
+            """SELECT task, at, action, ok, states FROM nightschool.transitions
+               WHERE project = %s AND agent = %s AND at BETWEEN %s AND %s + interval '1 hour'
+                 AND (task IN (SELECT unnest(%b::text[]))) IS TRUE
+               ORDER BY at, id LIMIT %s""",
+            (project, agent, rankings[0].at, rankings[-1].at, list({one.task for one in rankings}), 20 * REVIEWED),
+        ).fetchall()
 
 
 def count_tasks(store: Store, project: str, agent: str, up_to: int) -> int:
