@@ -39,10 +39,10 @@ class Figure:
 
     @property
     def met(self) -> bool:
-        return (self.at_least or 0) <= self.value <= (self.at_most or float("inf"))
+        return (self.at_least or 0) <= self.value <= (float("inf") if self.at_most is None else self.at_most)
 
     def __str__(self) -> str:
-        target = f">= {self.at_least:,g}" if self.at_least else f"<= {self.at_most:,g}" if self.at_most else ""
+        target = f">= {self.at_least:,g}" if self.at_least else "" if self.at_most is None else f"<= {self.at_most:,g}"
         verdict = f"{target} {'met' if self.met else 'MISSED'}" if target else ""
         return f"{self.name:<58} {self.value:>11,.2f}  {verdict:<18} {self.detail}"
 
