@@ -249,6 +249,8 @@ def delete_advice(
     given = {"project": project, "kinds": list(kinds), "names": None if names is None else list(names)}
     store.execute(f"DELETE FROM nightschool.serving WHERE {which} AND NOT held", given)
     store.execute(f"UPDATE nightschool.serving SET version = NULL WHERE {which}", given)
+    # Or the steps that made the advice would take it for up to date.
+    store.execute("DELETE FROM nightschool.step_marks WHERE project = coalesce(%(project)s, project)", given)
     deleted = store.execute(f"DELETE FROM nightschool.advice WHERE {which}", given).rowcount
     store.execute(
         """DELETE FROM nightschool.method_indexes i WHERE NOT EXISTS (

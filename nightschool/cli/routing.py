@@ -56,7 +56,7 @@ def evaluate(
     if cost_weight is not None and (policy not in (None, "thompson") or not math.isfinite(cost_weight)):
         raise click.UsageError("--cost-weight takes a finite number, and applies only to --policy thompson")
     with opened(Home.from_environment()) as store:
-        routed = [name for name in routing.projects(store, project) if routing.activity(store, name)]
+        routed = [name for name in routing.projects(store, project) if routing.has_choice(store, name)]
         if len(routed) != 1:
             listed = ", ".join(map(repr, routed))
             raise NightschoolError(f"choose one of {listed} with --project" if routed else "found no routed tasks")
