@@ -1,0 +1,1 @@
+"""The report: whether agents are getting better, and what needs a person."""
