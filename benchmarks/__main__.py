@@ -1,60 +1,40 @@
-"""Run the named benchmarks, or all of them. Exits with 1 if a target is missed."""
+"""The benchmark command."""
 
 import sys
+import traceback
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
-from benchmarks import (
-    access,
-    adapters,
-    backends,
-    budgets,
-    code,
-    errors,
-    faults,
-    methods,
-    planning,
-    prompts,
-    recorder,
-    routing,
-    scale,
-    shards,
-    steering,
-    traces,
-    world_models,
-    worlds,
-)
-from benchmarks.harness import throwaway_home
+import click
 
-BENCHMARKS = {
-    "accuracy": world_models.accuracy,
-    "record": recorder.record,
-    "advise": recorder.advise,
-    "import": recorder.import_time,
-    "ship": recorder.ship,
-    "refit": world_models.refit,
-    **errors.BENCHMARKS,
-    **budgets.BENCHMARKS,
-    **prompts.BENCHMARKS,
-    **routing.BENCHMARKS,
-    **methods.BENCHMARKS,
-    **worlds.BENCHMARKS,
-    **steering.BENCHMARKS,
-    **backends.BENCHMARKS,
-    **adapters.BENCHMARKS,
-    **traces.BENCHMARKS,
-    **planning.BENCHMARKS,
-    **code.BENCHMARKS,
-    **access.BENCHMARKS,
-    **shards.BENCHMARKS,
-    **scale.BENCHMARKS,
-    **faults.BENCHMARKS,
-}
+from benchmarks import pages, results
+from benchmarks.catalog import BENCHMARKS
 
-if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
-    sys.exit(f"no benchmark {min(unknown)!r}; choose from {', '.join(BENCHMARKS)}")
-missed = False
-for name in sys.argv[1:] or BENCHMARKS:
-    with throwaway_home() as home:
-        for figure in BENCHMARKS[name](home):
-            print(figure, flush=True)
-            missed |= not figure.met
-sys.exit(missed)
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice(list(BENCHMARKS)), metavar="[NAME]...")
+@click.option("--check", is_flag=True, help="Write nothing.")
+def main(names: tuple[str, ...], check: bool) -> None:
+    """Run the named benchmarks, or all, and write their figures into the docs. Exit with 1 if a target is missed."""
+    names, failed = names or tuple(BENCHMARKS), []
+    for number, name in enumerate(names, start=1):
+        click.secho(f"[{number}/{len(names)}] {name}", bold=True, err=True)
+        try:
+            # In a process of its own, so that no benchmark inherits another's heap, threads or environment.
+            with ProcessPoolExecutor(1, get_context("fork")) as process:
+                result = process.submit(results.measure, name).result()
+        except Exception:
+            traceback.print_exc()
+            failed.append(f"{name} (it did not finish)")
+            continue
+        if not all(figure.met for figure in result.figures):
+            failed.append(name)
+        if not check:
+            results.save(name, result)
+            for path, text in pages.rendered(results.load()).items():
+                path.write_text(text, "utf-8")
+    if failed:
+        sys.exit(f"Missed: {', '.join(failed)}")
+
+
+main(prog_name="python -m benchmarks")

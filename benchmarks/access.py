@@ -22,7 +22,10 @@ _READER_SECONDS = 3.0
 
 
 def check(home: Home) -> Iterator[Figure]:
-    """Each call under a login, through its check, against the owner's direct call of the same function."""
+    """An agent's login.
+
+    Each call under a login, through its check, against the owner's direct call of the same function.
+    """
     rows = simulated_rows(5_000, 12)
     batch = events.bundle([events.transition(events.now(), "bench", row[5], *row[:5]) for row in rows])
     calls = {
@@ -51,7 +54,10 @@ def _seconds(store: Store, query: str, more: list[object], times: int) -> float:
 
 
 def migration(home: Home) -> Iterator[Figure]:
-    """An agent reserves without a pause, while a migration waits for a table that a long query is reading."""
+    """Migrating under running agents.
+
+    An agent reserves without a pause, while a migration waits for a table that a long query is reading.
+    """
     head = schema.HEAD
     folder = shutil.copytree(schema.MIGRATIONS, home.root / "migrations")
     (folder / "versions" / "r9000_next.py").write_text(

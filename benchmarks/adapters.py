@@ -27,7 +27,10 @@ async def aecho(text: str) -> str:
 
 
 def adapter_overhead(home: Home) -> Iterator[Figure]:
-    """Time the hooks that a framework calls for one tool call."""
+    """An adapter's hooks.
+
+    CPU time on the agent's thread, in the hooks that a framework calls for one tool call.
+    """
     with Recorder("benchmark") as rec:
         for name, hooks in _HOOKS.items():
             adapter = scripted.load(name).Adapter(rec, enforce_budget=True)
@@ -38,7 +41,12 @@ def adapter_overhead(home: Home) -> Iterator[Figure]:
 
 
 def adapter_runs(home: Home) -> Iterator[Figure]:
-    """Whole runs also pay for the framework's dispatch, so a hook that does nothing is timed beside the adapter."""
+    """An adapter in a whole run of its real framework.
+
+    CPU time on the agent's thread for one more call of a tool that does nothing, with a scripted model. These are
+    differences of larger times, so they vary from run to run. They include the framework's dispatch: Pydantic AI copies
+    the run's context for each capability at every stage of a call, whether or not the capability uses that stage.
+    """
     with Recorder("benchmark") as rec:
         for name in _HOOKS:
             framework = scripted.load(name)

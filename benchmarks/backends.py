@@ -28,7 +28,10 @@ _FIRST = 20
 
 
 def tabular(home: Home) -> Iterator[Figure]:
-    """Both sides redact names, and are asked about states from throughout their 20,000 rows."""
+    """The tabular backend, beside awm 0.6.1.
+
+    Both sides redact names, and are asked about states from throughout their 20,000 simulated rows.
+    """
     rows, candidates = simulated_rows(20_000, 12), [f"tool_{index}" for index in range(12)]
     with Recorder("bench", mode="shadow", backend="tabular") as rec, connect() as store:
         for row in rows:
@@ -46,9 +49,10 @@ def tabular(home: Home) -> Iterator[Figure]:
 
 
 def fleet(home: Home) -> Iterator[Figure]:
-    """Each agent in turn joins the others with only its first 20 transitions, and is scored on the rest of its own.
+    """A newcomer to a fleet, on AgentDojo's runs.
 
-    Where the model does not know an action, it predicts no change.
+    Each agent in turn joins the others with only its first 20 transitions, and is scored on the rest of its own. Where
+    the model does not know an action, it predicts no change.
     """
     by_agent = _agentdojo()
     newcomers = [name for name, rows in by_agent.items() if len(rows) > _FIRST]
@@ -82,7 +86,10 @@ def _agentdojo() -> dict[str, list[Row]]:
 
 
 def fleet_size(home: Home) -> Iterator[Figure]:
-    """Simulated agents with 200 transitions each, on 12 tools whose success rates differ from agent to agent."""
+    """A fleet's model at size.
+
+    Simulated agents with 200 transitions each, on 12 tools whose success rates differ from agent to agent.
+    """
     for agents in (100, 1_000):
         project = f"fleet-{agents}"
         for index in range(agents):

@@ -25,6 +25,11 @@ _NEW_ENTRIES = 10_000
 
 
 def reserve(home: Home) -> Iterator[Figure]:
+    """A guarded model call, beside one bare write.
+
+    The median ratio of alternating turns on one connection. A call's time runs until the store has its settlement. Much
+    of a bare `UPDATE` is its flush to disk, so the ratios are higher on a faster disk.
+    """
     with connect(home) as store, Recorder("bench") as rec:
         store.execute("CREATE TABLE bare (id integer PRIMARY KEY, n numeric); INSERT INTO bare VALUES (1, 0)")
         bare = partial(_bare_updates, rec)
@@ -34,7 +39,10 @@ def reserve(home: Home) -> Iterator[Figure]:
 
 
 def history(home: Home) -> Iterator[Figure]:
-    """Two databases on one server take turns: one with a simulated year of spend, and one with none."""
+    """Budgets with a long history.
+
+    Two databases on one server take turns: one with a simulated year of spend in 500,000 tasks, and one with none.
+    """
     fresh = replace(home, outside_url=str(home.store_url()).replace("///postgres?", "///fresh?"))
     with connect(home) as old:
         old.execute("CREATE DATABASE fresh")
@@ -51,7 +59,10 @@ def history(home: Home) -> Iterator[Figure]:
 
 
 def race(home: Home) -> Iterator[Figure]:
-    """Eight workers each try ten calls of $2 in one task, whose cap is $5."""
+    """A race for one cap.
+
+    Eight processes each try ten calls of $2 in one task, whose cap is $5.
+    """
     with multiprocessing.get_context("spawn").Pool(8) as workers:
         spent = sum(workers.map(_spend_until_refused, range(8)))
     yield Figure("Dollars spent of a $5 cap, 8 workers, calls of $2", float(spent), "", at_most=5)

@@ -26,12 +26,21 @@ _QUERIES = (
 
 
 def accuracy(home: Home) -> Iterator[Figure]:
-    """On this project's history, or on the repositories in CODE_REPOS, which is separated like PATH."""
+    """Predicting the files that a commit touches, beside BM25.
+
+    Files missed in the top 10, each commit seeing only its past. It replays this project's history, or the clones in
+    `CODE_REPOS`, which is separated like `PATH`. Other projects' histories here are the early ones in the test fixtures
+    of go-git and libgit2. The constants were chosen on spinnaker, go-git and libgit2; the rest are held out. A miss is
+    unavoidable where a commit touches more than ten files, so the ratio is worst where commits are large. No large
+    Python history has been measured.
+    """
     for repo in map(Path, os.environ.get("CODE_REPOS", str(ROOT)).split(os.pathsep)):
         found, peer = evaluate(repo), _bm25s_misses(repo)
         detail = f"{found.missed} and {found.bm25_missed} of {found.files}, {found.unavoidable} unavoidable"
         yield Figure(f"{repo.name}, {found.commits} commits: misses / BM25's", found.ratio or 0, detail, at_most=2 / 3)
-        yield Figure("  that BM25's misses / bm25s's", found.bm25_missed / peer, f"bm25s missed {peer}", at_most=1.02)
+        yield Figure(
+            f"{repo.name}: that BM25's misses / bm25s's", found.bm25_missed / peer, f"bm25s missed {peer}", at_most=1.02
+        )
 
 
 def _bm25s_misses(repo: Path) -> int:
@@ -59,11 +68,16 @@ def _bm25s_misses(repo: Path) -> int:
 
 
 def speed(home: Home) -> Iterator[Figure]:
+    """Predicting files at size.
+
+    Simulated histories of real Python files, of 2,000 commits and, for the largest, 20,000.
+    A query also looks for uncommitted edits at most once a second.
+    """
     for files, commits in ((500, 2_000), (5_000, 2_000), (50_000, 20_000)):
         repo = _simulated(home.folder(f"repo-{files}"), files, commits)
-        yield from _times(repo, f"{files:,} files, {commits:,} commits", at_most=50 if files == 5_000 else None)
+        yield from _times(repo, f"{files:,} files", at_most=50 if files == 5_000 else None)
         if commits == 2_000:
-            yield Figure("  evaluate, s", _seconds(lambda repo=repo: evaluate(repo)), "")
+            yield Figure(f"{files:,} files: evaluate, s", _seconds(lambda repo=repo: evaluate(repo)), "")
         shutil.rmtree(repo)
 
 
@@ -80,16 +94,20 @@ def _times(repo: Path, size: str, at_most: float | None) -> Iterator[Figure]:
         return 1000 * _seconds(query)
 
     yield Figure(f"{size}: command with no cache, s", _seconds(command), "")
-    yield Figure("  command with a cache, s", min(_seconds(command) for _ in range(3)), "")
-    yield Figure("  new CodeWorld with a cache, s", _seconds(lambda: CodeWorld(repo).predict_files(_QUERIES[0])), "")
+    yield Figure(f"{size}: command with a cache, s", min(_seconds(command) for _ in range(3)), "")
+    yield Figure(
+        f"{size}: new CodeWorld with a cache, s", _seconds(lambda: CodeWorld(repo).predict_files(_QUERIES[0])), ""
+    )
     (world := CodeWorld(repo)).refresh()
     warm = median(_seconds(lambda text=text: query(text)) for text in _QUERIES * 10)
-    yield Figure("  warm query, ms", 1000 * warm, "median", at_most=at_most)
+    yield Figure(f"{size}: warm query, ms", 1000 * warm, "median", at_most=at_most)
     idle = median(after(lambda: time.sleep(1.1)) for _ in range(5))
-    yield Figure("  warm query that also looks for edits, ms", idle, "median", at_most=at_most)
+    yield Figure(f"{size}: warm query that also looks for edits, ms", idle, "median", at_most=at_most)
     (repo / "new.py").write_text("def retry(): ...\n")
     _git(repo, "add", "new.py")
-    yield Figure("  first query after a commit, ms", after(lambda: _git(repo, "commit", "-qm", "Add a retry")), "")
+    yield Figure(
+        f"{size}: first query after a commit, ms", after(lambda: _git(repo, "commit", "-qm", "Add a retry")), ""
+    )
 
 
 def _simulated(repo: Path, files: int, commits: int) -> Path:

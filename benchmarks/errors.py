@@ -44,7 +44,13 @@ def _loghub() -> Labelled:
 
 
 def grouping(home: Home) -> Iterator[Figure]:
-    """Each set is recorded, mined and exported as a project of its own."""
+    """Grouping real error messages, beside Drain3.
+
+    Each set is recorded, mined and exported as a project of its own. A message is wrongly grouped unless its group
+    holds exactly the messages of its true group. Drain3 0.9.1 runs with its defaults, and with numbers, ids and
+    addresses masked. The tool errors' groups are model-labelled. OpenStack's labels put HTTP 200 and 404 in one group,
+    which we do not. These sets were in view while the rules were written.
+    """
     for title, sets in (("Loghub", _loghub()), ("tool errors", _tool_errors())):
         messages = {name: [message for message, _ in rows] for name, rows in sets.items()}
         command = [peer_python("drain3"), Path(__file__).with_name("drain_side.py")]
@@ -80,7 +86,11 @@ def _share_wrong(found: Sequence[Hashable], truth: Sequence[str]) -> float:
 
 
 def mining(home: Home) -> Iterator[Figure]:
-    """A simulation: the public messages, drawn at random, as the failures of 8 agents over a day."""
+    """Mining failures.
+
+    A simulation: the public messages, drawn at random, as the failures of 8 agents over a day. It is timed from the
+    stored failures to the published advice. The agent or the importer signs each failure beforehand.
+    """
     messages = [message for sets in (_loghub(), _tool_errors()) for rows in sets.values() for message, _ in rows]
     masked = list(map(free_text, messages))
     started = time.perf_counter()

@@ -31,6 +31,8 @@ Row = tuple[list[float], str, list[float], bool, str | None, str]
 
 @dataclass(frozen=True)
 class Figure:
+    """One row of a benchmark's table."""
+
     name: str
     value: float
     detail: str
@@ -39,12 +41,23 @@ class Figure:
 
     @property
     def met(self) -> bool:
-        return (self.at_least or 0) <= self.value <= (float("inf") if self.at_most is None else self.at_most)
+        return (self.at_least is None or self.value >= self.at_least) and (
+            self.at_most is None or self.value <= self.at_most
+        )
+
+    @property
+    def result(self) -> str:
+        return f"{self.value:,.0f}" if abs(self.value) >= 100 else f"{self.value:.3g}"
+
+    @property
+    def verdict(self) -> str:
+        bounds = [
+            f"{sign} {round(at, 3):,.10g}" for sign, at in (("≥", self.at_least), ("≤", self.at_most)) if at is not None
+        ]
+        return f"{', '.join(bounds)}: {'met' if self.met else '**missed**'}" if bounds else ""
 
     def __str__(self) -> str:
-        target = f">= {self.at_least:,g}" if self.at_least else "" if self.at_most is None else f"<= {self.at_most:,g}"
-        verdict = f"{target} {'met' if self.met else 'MISSED'}" if target else ""
-        return f"{self.name:<58} {self.value:>11,.2f}  {verdict:<18} {self.detail}"
+        return f"{self.name:<64} {self.result:>9}  {self.verdict:<20} {self.detail}"
 
 
 @contextmanager

@@ -69,13 +69,21 @@ def _percent_first(firsts: Sequence[str], queries: Sequence[Query]) -> float:
 
 
 def retrieval(home: Home) -> Iterator[Figure]:
-    """Through the recorder and the store, with the real model."""
+    """Finding the right method first, beside BM25 and an embedding model.
+
+    Through the recorder and the store, with the real model, on MetaTool's 199 tool descriptions and 2,000 test queries,
+    which an LLM wrote. Its 4,000 learning queries run as tasks, with a publication every 500; a task succeeds if the
+    right method is among the three offered. The ranking's constants were tuned on these test queries, so expect
+    somewhat less elsewhere. The data has no sources, one agent and one task type, which leaves deepConf and links
+    little to add.
+    """
     docs, tests = _read("docs.jsonl"), _read("queries-test.jsonl.gz")
     model = embedders.load(MemorySettings().embedder, download=True)
     asked = model([query["text"] for query in tests])
     nearest = (asked @ model([doc["text"] for doc in docs]).T).argmax(axis=1)
-    yield Figure("right method first, %: bm25s, stemmed", _percent_first(_bm25s(docs, tests), tests), "")
-    yield Figure("  the embedding model alone", _percent_first([docs[row]["id"] for row in nearest], tests), "")
+    by_terms = _percent_first(_bm25s(docs, tests), tests)
+    by_meaning = _percent_first([docs[row]["id"] for row in nearest], tests)
+    peers = f"bm25s, stemmed, {by_terms:.1f}; the embedding model alone {by_meaning:.1f}"
 
     def searched(rec: Recorder) -> float:
         return _percent_first([rec.search(query["text"], 1, timeout=60)[0].id for query in tests], tests)
@@ -85,13 +93,13 @@ def retrieval(home: Home) -> Iterator[Figure]:
             for doc in docs:
                 one.add_method(doc["text"], doc["id"])
             _publish(store, one)
-        yield Figure("  search, before feedback", before := searched(rec), "", at_least=54)
+        yield Figure("% right before feedback", before := searched(rec), peers, at_least=54)
         _run_tasks(store, rec, flipped=None)
-        yield Figure("  after 4,000 tasks that name what they used", searched(rec), "", at_least=74)
+        yield Figure("% right after tasks that name what they used", searched(rec), peers, at_least=74)
         yield from _ablations(store, tests, asked)
         worst = min(_percent_by(index, tests, asked) for index in _run_tasks(store, noisy, flipped=0.2))
-        yield Figure("  with no `used` and 20% flipped: at the end", searched(noisy), "", at_least=before)
-        yield Figure("    at the worst of 8 publications", worst, "", at_least=before)
+        yield Figure("% right with no `used` and 20% of outcomes flipped", searched(noisy), "", at_least=before)
+        yield Figure("the same, at the worst of 8 publications", worst, "", at_least=before)
 
 
 def _bm25s(docs: list[Query], tests: list[Query]) -> list[str]:
@@ -143,7 +151,7 @@ def _ablations(store: Store, tests: list[Query], asked: np.ndarray) -> Iterator[
     untaught = [replace(entry, uses=[use._replace(queries=()) for use in entry.uses]) for entry in entries]
     flat = Tuning(dict.fromkeys(_tuning().weights, 0.0), {}, 0.7)
     whole = index_of(evidence, "named", entries, vectors)
-    yield Figure("    without BM25", _percent_by(whole, tests, asked, text=False), "")
+    yield Figure("the same without BM25", _percent_by(whole, tests, asked, text=False), "")
     for name, index in {
         "vectors": index_of(evidence, "named", entries, {}),
         "deepConf": build(entries, showings, "model", vectors, flat, now),
@@ -154,7 +162,7 @@ def _ablations(store: Store, tests: list[Query], asked: np.ndarray) -> Iterator[
             _order(index, query, vector) != _order(whole, query, vector)
             for query, vector in zip(tests, asked, strict=True)
         )
-        yield Figure(f"    without {name}", _percent_by(index, tests, asked), f"changes the top 3 of {moved:,} queries")
+        yield Figure(f"the same without {name}", _percent_by(index, tests, asked), f"moves {moved:,} queries' top 3")
 
 
 def _order(index: Index, query: Query, vector: np.ndarray) -> list[str]:
@@ -170,7 +178,11 @@ def random_vectors(texts: list[str]) -> np.ndarray:
 
 
 def search(home: Home) -> Iterator[Figure]:
-    """Synthetic methods of 30 words drawn from the real queries. Search takes as long whatever the vectors hold."""
+    """Searching a large library.
+
+    Synthetic methods of 30 words, drawn from the real queries. A stand-in embedder leaves the model's own time and
+    memory out; search takes as long whatever the vectors hold.
+    """
     chance, queries = random.Random(0), [query["text"] for query in _read("queries-test.jsonl.gz")]
     words = " ".join(queries).split()
     (file := home.root / "nightschool.toml").write_text(f'[memory]\nembedder = "{_STAND_IN}"')
@@ -192,9 +204,13 @@ def search(home: Home) -> Iterator[Figure]:
 
 
 def regret(home: Home) -> Iterator[Figure]:
-    """A simulation on the real index and tournament, so a method also learns the query that it solves."""
+    """Choosing among methods that all fit.
+
+    A simulation on the real index and tournament: five methods that succeed at 0.75, 0.65, 0.6, 0.5 and 0.3, with a
+    publication every 50 tasks. Regret is the successes lost against always offering the best.
+    """
     regrets = [_regret(random.Random(seed)) for seed in range(200)]
-    detail = f"standard error {statistics.stdev(regrets) / len(regrets) ** 0.5:.1f}; CAM's is 72"
+    detail = f"standard error {statistics.stdev(regrets) / len(regrets) ** 0.5:.1f}"
     yield Figure("tournament regret over 2,000 tasks, mean of 200 seeds", statistics.fmean(regrets), detail, at_most=40)
 
 

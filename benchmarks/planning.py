@@ -25,6 +25,12 @@ def _trials(case: str) -> list[dict[str, Any]]:
 
 
 def planning(home: Home) -> Iterator[Figure]:
+    """Reaching a goal, beside awdk's agent.
+
+    Simulated grids, 30 seeds each, corner to corner with default settings. Agents first run `explore(2000)` or, where
+    samples are named, a random walk with the factored learner. The time is the median CPU time of the first plan, over
+    the seeds on which both agents arrive.
+    """
     for case in CASES:
         command = [peer_python(), Path(__file__).with_name("awdk_planning_side.py"), case, str(SEEDS)]
         ours, theirs = _trials(case), json.loads(subprocess.check_output(command))
@@ -38,6 +44,10 @@ def planning(home: Home) -> Iterator[Figure]:
 
 
 def planning_at_size(home: Home) -> Iterator[Figure]:
+    """Planning in a large world.
+
+    Simulated grids, explored in full with the recorder on. A pair is a state and an action.
+    """
     recorder = Recorder("benchmark")
     for size in (30, 100):
         world, cells = Grid(size), f"{size * size:,} states"

@@ -94,6 +94,15 @@ def percent_promoted(name: str, sizes: np.ndarray, within: float = TASKS, **targ
 
 
 def decisions(home: Home) -> Iterator[Figure]:
+    """Deciding A/B tests, beside two published rules.
+
+    Seeded simulations through the real decision code: 2,000 tests a case, checked every 10 samples an arm up to 3,000.
+    The benchmark implements the baselines from their documented rules: CAM's fixed gap, and GrowthBook's confidence
+    sequence tuned to 5,000 samples. Both count outcomes as they stand; Nightschool is given only settled ones, since
+    young ones could only stop more variants. In the last case the variant shows 80% against 70% for the newest 600
+    tasks, and ends at 55% against 60%.
+    """
+
     def run(case: Case, seed: int) -> np.ndarray:
         chance = np.random.default_rng(seed)
         return simulate(case(chance) for _ in range(TESTS))
@@ -111,7 +120,10 @@ def decisions(home: Home) -> Iterator[Figure]:
 
 
 def overlapping(home: Home) -> Iterator[Figure]:
-    """Three tests on the same tasks, assigned by the real hash. Only the first variant has an effect."""
+    """Three A/B tests on the same tasks.
+
+    Simulated as in `prompt-decisions`, with arms assigned by the real hash. Only the first variant has an effect.
+    """
     chance, tasks = np.random.default_rng(7), [f"task-{index}" for index in range(TASKS)]
     others: list[list[Test]] = [[], []]
     for _ in range(TESTS):
@@ -124,7 +136,10 @@ def overlapping(home: Home) -> Iterator[Figure]:
 
 
 def serve(home: Home) -> Iterator[Figure]:
-    """With the store up and a test running. Every call hashes its task and spools an event."""
+    """Serving a prompt.
+
+    With the store up and a test running, so that every call hashes its task and spools an event.
+    """
     default = "Classify this ticket. You must answer with one word.\n" * 40 + "{ticket}"
     with Recorder("bench") as rec, connect() as store:
         rec.task("first").prompt("triage", default)

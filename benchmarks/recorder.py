@@ -21,7 +21,12 @@ from nightschool.tasks.refit import refit
 
 
 def record(home: Home) -> Iterator[Figure]:
-    """With the store up. Both sides run bursts of 2,000 calls; the long run adds the shipping thread's work."""
+    """Recording a tool call, beside awdk.
+
+    Simulated transitions on 12 tools, with the store up and awdk's buffer full. Each side's best of five alternating
+    turns, in bursts of 2,000 calls. Nearly half of `record` is the system call that makes an event survive a kill. awdk
+    keeps its events in memory, so below its buffer's cap it is the faster.
+    """
     rows = simulated_rows(20_000, 12)
     with Recorder("bench") as rec:
         rec.record(*rows[0][:5])
@@ -55,6 +60,10 @@ def record(home: Home) -> Iterator[Figure]:
 
 
 def advise(home: Home) -> Iterator[Figure]:
+    """Ranking tools, beside awdk.
+
+    From a model of 20,000 simulated transitions. Each side's best of five alternating turns.
+    """
     for tools, target in ((12, 3), (120, None)):
         rows, candidates = simulated_rows(20_000, tools), [f"tool_{index}" for index in range(tools)]
         with Recorder(f"bench-{tools}", mode="shadow") as rec, connect() as store:
@@ -73,6 +82,11 @@ def advise(home: Home) -> Iterator[Figure]:
 
 
 def import_time(home: Home) -> Iterator[Figure]:
+    """Importing the library, beside awdk.
+
+    The median of seven fresh processes.
+    """
+
     def milliseconds(python: Path | str, statement: str) -> float:
         code = f"import time; t = time.perf_counter(); {statement}; print(time.perf_counter() - t)"
         return statistics.median(float(subprocess.check_output([python, "-c", code])) for _ in range(7)) * 1e3
@@ -86,7 +100,10 @@ def import_time(home: Home) -> Iterator[Figure]:
 
 
 def ship(home: Home) -> Iterator[Figure]:
-    """A fresh recorder finds a dead process's spool and ships it."""
+    """Shipping a backlog.
+
+    A fresh recorder finds a dead process's spool and ships it to the store.
+    """
     rows, peaks = simulated_rows(20_000, 12), []
     code = (
         "import time, nightschool; t = time.perf_counter(); "
@@ -107,3 +124,6 @@ def ship(home: Home) -> Iterator[Figure]:
     yield Figure("ship a spool of 1M events, events a second", count / seconds, f"{seconds:.1f} s", at_least=100_000)
     detail = f"{peaks[1]:.0f} MB against {peaks[0]:.0f} MB"
     yield Figure("peak memory shipping 1M events, over 250,000", peaks[1] / peaks[0], detail, at_most=1.2)
+
+
+BENCHMARKS = {"record": record, "advise": advise, "import": import_time, "ship": ship}

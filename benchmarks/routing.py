@@ -51,6 +51,13 @@ def _mean_results(table: World, chooser: Callable[[np.random.Generator], Chooser
 
 def regret(home: Home) -> Iterator[Figure]:
     # Kelly's default floor would force an even split among this many agents, so the baseline has none.
+    """Routing real tasks, beside Thompson sampling per task type and Kelly weights.
+
+    Each replay draws 5,000 tasks from a public table (24 agents on SWE-bench, 22 on AgentDojo) and renews the advice
+    every 50; these are means of 50 seeds. Regret is the success lost against the best single agent. The benchmark
+    implements the first baseline. Kelly's has no floor, which among this many agents would force an even split. Our
+    constants were chosen on these two tables, with other seeds.
+    """
     kelly = Settings.model_validate({"kelly": {"enabled": True, "min_exploration_floor": 0.0}})
     for name in ("swe-bench", "agentdojo"):
         table = World.from_table(DATA / "routing" / f"{name}.csv")
@@ -70,6 +77,10 @@ def regret(home: Home) -> Iterator[Figure]:
 
 
 def route(home: Home) -> Iterator[Figure]:
+    """Choosing an agent, and updating the policy.
+
+    Simulated attempts of 24 agents on 12 task types.
+    """
     agents, chance, done = [f"agent-{index}" for index in range(24)], random.Random(0), 0
     with Recorder("bench") as rec, connect() as store:
         for total in (5_000, 50_000):

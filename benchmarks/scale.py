@@ -137,6 +137,17 @@ def _figures(home: Home, *sizes: tuple[int, int]) -> Iterator[Figure]:
 
 
 def cycle(home: Home) -> Iterator[Figure]:
+    """The cycle over 1,000 simulated agents.
+
+    Real flow runs, timed from start to end. One worker, one shard, the Prefect server and Postgres with its default
+    settings share the machine, and the embedder is the default one. Checks show that every agent was refitted, every
+    failure mined, all spend rolled up, and policies and indexes published.
+
+    Agents are log-normal in size, in 50 projects whose sizes fall as 1/rank; one project learns as a fleet. The events
+    span 35 days: 57% are tool calls, 2 to 10 an attempt; each attempt has a turn, an outcome and a charge; 4.5% are
+    failures of ten forms. Of the attempts, 4% are retries, 20% are routed, 30% use a prompt, a third log a ranking, and
+    20% are offered methods, for 800 distinct queries in all. There are no guarded worlds or steering trials.
+    """
     firsts = []
     for figure in _figures(home, (50, 1), (50, 10)):
         firsts += [figure.value] if figure.name.endswith("first cycle: s") else []
@@ -145,6 +156,10 @@ def cycle(home: Home) -> Iterator[Figure]:
 
 
 def many_projects(home: Home) -> Iterator[Figure]:
+    """The cycle over 1,000 projects of one simulated agent each.
+
+    As in `cycle`. With nothing new, it still starts and weighs prompt tests.
+    """
     return _figures(home, (AGENTS, 1))
 
 

@@ -29,7 +29,11 @@ def _record(url: str, projects: int, agents: int, tasks: int = 20) -> None:
 
 
 def kills(home: Home) -> Iterator[Figure]:
-    """The test suite kills the worker of a shard. This kills the worker of the cycle itself."""
+    """Killing the worker of a cycle.
+
+    On a real Prefect server and real process workers, with simulated agents. The test suite kills the worker of a
+    shard.
+    """
     with running_fleet(home.folder("fleet"), database(home, "shared"), quick=True) as fleet:
         fleet.deploy("--shards", 2)
         _record(fleet.url, projects=6, agents=5)
@@ -70,6 +74,10 @@ def kills(home: Home) -> Iterator[Figure]:
 
 
 def doctor(home: Home) -> Iterator[Figure]:
+    """`doctor` on a large store.
+
+    Simulated transitions of 1,000 agents.
+    """
     times = []
     with connect(home) as store:
         store.execute("INSERT INTO nightschool.agents SELECT 'shop', 'bot-' || n FROM generate_series(1, 1000) n")

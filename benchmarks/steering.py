@@ -69,6 +69,12 @@ def seed_salts(store: Store) -> None:
 
 
 def worlds(home: Home) -> Iterator[Figure]:
+    """Steering in three simulated worlds.
+
+    Through the real recorder, store and flows, with an agent that calls the first of the two tools it is offered. In
+    the third world, steered success turns to 20 points below the holdout's.
+    """
+
     def run(flow: str, **parameters: str) -> None:
         assert (error := run_flow(home, flow, parameters).error) is None, error
 
@@ -144,6 +150,11 @@ def alarmed(detector: Detector, chance: np.random.Generator, tasks: int, steered
 
 
 def error_rates(home: Home) -> Iterator[Figure]:
+    """False wins, false alarms and the delay of a rollback.
+
+    Seeded simulations on the real hash, verdict and detector of first outcomes, with no store. Trials are looked at
+    every 20 tasks. The last rows give steered and held-out success, for 500 turns that each follow 50,000 good tasks.
+    """
     chance = np.random.default_rng(1)
     wins = np.array([[wins_by_chance(chance, number) for number in range(1, 6)] for _ in range(500)])
     yield Figure("no effect: % of 500 trials that win", 100 * wins[:, 0].mean(), "", at_most=5)
@@ -166,7 +177,10 @@ def error_rates(home: Home) -> Iterator[Figure]:
 
 
 def order(home: Home) -> Iterator[Figure]:
-    """With the store up and a trial running. Every call logs its scores, and a task makes ten."""
+    """Ordering tools during a trial.
+
+    With the store up. Every call logs its scores, and a task makes ten calls.
+    """
     with Recorder("bench", mode="steer") as rec, connect() as store:
         for row in simulated_rows(3_000, 12):
             rec.record(*row[:5])

@@ -55,6 +55,12 @@ def time_import(path: str, calls: int) -> None:
 
 
 def imports(home: Home) -> Iterator[Figure]:
+    """Importing traces and logs.
+
+    Simulated files: OTLP with a model span for each call, and a log of one session, which is the hardest case for
+    memory. Memory is what the import adds to an idle process.
+    """
+
     def measure(records: Iterator[object], name: str, calls: int) -> tuple[float, float, float]:
         with (path := home.folder() / f"{name}-{calls}.jsonl").open("w") as file:
             file.writelines(f"{json.dumps(record)}\n" for record in records)
@@ -75,6 +81,10 @@ def imports(home: Home) -> Iterator[Figure]:
 
 
 def processor(home: Home) -> Iterator[Figure]:
+    """The OpenTelemetry span processor.
+
+    CPU time added to each kind of span. A model span is also priced.
+    """
     bare, recording = TracerProvider(), TracerProvider()
     with Recorder("bot") as rec:
         recording.add_span_processor(NightschoolSpanProcessor(rec))

@@ -25,7 +25,12 @@ _SPLITS = 10
 
 
 def accuracy(home: Home) -> Iterator[Figure]:
-    """Each file as one agent, split 80/20 by run. Where a model does not know an action, it predicts no change."""
+    """Predicting what a tool call will do, on real runs, beside awdk.
+
+    Each file of runs is one agent, split 80/20 by run; these are means of 10 seeded splits. The squared error is that
+    of the next state, and the Brier score that of `success`. Where a model does not know an action, it predicts no
+    change. Our model's form was chosen with these files in view.
+    """
     for file in _FILES:
         runs = _imported_runs(file)
         splits = []
@@ -79,6 +84,11 @@ def _scores(predictions: list[list[float] | None], test: list[Row]) -> tuple[flo
 
 
 def refit(home: Home) -> Iterator[Figure]:
+    """Refitting world models, beside awdk.
+
+    Loading, fitting and saving every agent's model, from simulated transitions. Nightschool fits three models for each
+    agent and tests two of them on held-out data; awdk fits one and tests none.
+    """
     for agents, count, tools, target in ((50, 20_000, 12, 5), (50, 500, 12, None), (5, 20_000, 120, None)):
         rows = simulated_rows(count, tools)
         for index in range(agents):
@@ -100,3 +110,6 @@ def time_refits(expected: int) -> None:
         results = [refitting.refit(store, agent.project, agent.name, rules) for agent in due]
     print(time.perf_counter() - started)
     assert sum(bool(result and result.evidence and result.evidence["actions"]) for result in results) == expected
+
+
+BENCHMARKS = {"accuracy": accuracy, "refit": refit}

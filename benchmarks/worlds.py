@@ -18,6 +18,10 @@ _ORDER = {"days_since_delivery": 5, "refundable": True, "refund_status": "none"}
 
 
 def in_memory(home: Home) -> Iterator[Figure]:
+    """Proposing a transition in memory.
+
+    The best of alternating turns.
+    """
     small, large = take_turns(*(partial(_proposals, _world(count), 100) for count in (10, 10_000)), turns=301)
     yield Figure("In-memory proposal, 3 rules, allowed (µs)", small * 1e6, "", at_most=15)
     detail = f"{large * 1e6:.1f} µs and {small * 1e6:.1f} µs"
@@ -32,6 +36,10 @@ def in_memory(home: Home) -> Iterator[Figure]:
 
 
 def stored(home: Home) -> Iterator[Figure]:
+    """Proposing a stored transition, beside one bare write.
+
+    The best of alternating turns on one connection.
+    """
     with connect(home) as store, Recorder("bench") as rec:
         store.execute("CREATE TABLE bare (id integer PRIMARY KEY, n bigint); INSERT INTO bare VALUES (1, 0)")
         world = _world(10, store=rec)
@@ -43,7 +51,10 @@ def stored(home: Home) -> Iterator[Figure]:
 
 
 def limits(home: Home) -> Iterator[Figure]:
-    """The slowest files to refuse are those that pass a limit at their very end."""
+    """Refusing a world file that is past a limit.
+
+    Each file passes its limit at its very end, which is the slowest case.
+    """
     filler = "- a\n" * (MAX_VALUES - 100)
     files = {
         "size": "#" * (MAX_BYTES + 1),

@@ -151,6 +151,10 @@ class Storm:
 
 
 def faults(home: Home) -> Iterator[Figure]:
+    """Killing everything at random.
+
+    The [fault run](faults.md), with simulated agents. A check that holds counts as 1.
+    """
     seed, events = int(os.environ.get("FAULTS_SEED", 1)), int(os.environ.get("FAULTS_EVENTS", EVENTS))
     started = time.monotonic()
     (file := home.root / "settings.toml").write_text(_settings(events))
