@@ -81,12 +81,12 @@ class Fleet(Service):
         return self.state(run), "".join(one["data"] for one in self.post("/artifacts/filter", artifacts=own))
 
     def miss_catch_ups(self, count):
-        """Leave scheduled runs overdue, as an outage of the workers does. Returns a way to read their states."""
+        """Leave scheduled runs overdue, as an outage of the workers does. Returns a way to read them."""
         start = datetime(datetime.now(UTC).year - 1, 1, 1, 12, tzinfo=UTC)
         span = {"start_time": start.isoformat(), "end_time": (start + timedelta(minutes=5 * count - 1)).isoformat()}
         self.post(f"/deployments/{self.deployment('catch-up')['id']}/schedule", **span, min_runs=count)
         due = {"before_": span["end_time"]}
-        return lambda: [run["state_type"] for run in self.runs("catch-up", expected_start_time=due)]
+        return lambda: self.runs("catch-up", expected_start_time=due)
 
 
 @contextmanager

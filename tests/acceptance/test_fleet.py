@@ -21,6 +21,7 @@ from tests.harness import ROOT, count, eventually
 # Each flow run is a process that imports Prefect, which takes a minute on a crowded machine.
 pytestmark = [pytest.mark.xdist_group("fleet"), pytest.mark.timeout(900)]
 PASSWORD = "hunter2-of-the-store"
+ENDED = ("COMPLETED", "CANCELLED", "FAILED", "CRASHED")
 
 
 @pytest.fixture(scope="module")
@@ -126,13 +127,16 @@ def test_twelve_missed_schedules_cause_one_catch_up_which_notifies_as_the_docs_s
         alerts.add(store, 'a "shop"', "budget.warning", "day", "today", {"limit": 5})
 
         fleet.patch(f"/work_pools/{POOL}", is_paused=True)
-        states = fleet.miss_catch_ups(12)
-        assert states() == ["SCHEDULED"] * 12
+        missed = fleet.miss_catch_ups(12)
+        assert [run["state_type"] for run in missed()] == ["SCHEDULED"] * 12
         fleet.patch(f"/work_pools/{POOL}", is_paused=False)
         if not fleet.workers:
             fleet.start_worker("first", limit=2)
-        eventually(lambda: set(states()) <= {"COMPLETED", "CANCELLED", "FAILED", "CRASHED"}, 200)
-        assert sorted(states()) in (["COMPLETED"], ["CANCELLED", "COMPLETED"])
+        eventually(lambda: all(run["state_type"] in ENDED for run in missed()), 200)
+        # A process that Prefect fails to start ends as crashed, without having entered the flow.
+        entered = sorted(run["state_type"] for run in missed() if run["start_time"])
+        assert entered in (["COMPLETED"], ["CANCELLED", "COMPLETED"]), (fleet.folder / "first.log").read_text()[-5000:]
+        assert len(missed()) <= 2
 
         [message] = eventually(lambda: [json.loads(body) for body in heard if "budget.warning" in body])
         receiver.shutdown()
