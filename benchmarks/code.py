@@ -60,6 +60,8 @@ def _bm25s_misses(repo: Path) -> int:
         new = list(set(tree.values()) - set(known))
         for version, data in zip(new, repository.blobs(new), strict=True):
             known[version] = [] if b"\0" in data else tokens(data.decode(errors="replace"))
+        if not any(known[version] for version in tree.values()):  # bm25s cannot index a tree with no words.
+            continue
         peer, paths = bm25s.BM25(), list(tree)
         peer.index([known[version] for version in tree.values()], show_progress=False)
         best = peer.retrieve([tokens(case.message)], k=min(10, len(tree)), show_progress=False).documents[0]

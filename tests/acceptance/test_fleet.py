@@ -133,10 +133,8 @@ def test_twelve_missed_schedules_cause_one_catch_up_which_notifies_as_the_docs_s
         if not fleet.workers:
             fleet.start_worker("first", limit=2)
         eventually(lambda: all(run["state_type"] in ENDED for run in missed()), 200)
-        # A process that Prefect fails to start ends as crashed, without having entered the flow.
-        entered = sorted(run["state_type"] for run in missed() if run["start_time"])
-        assert entered in (["COMPLETED"], ["CANCELLED", "COMPLETED"]), (fleet.folder / "first.log").read_text()[-5000:]
-        assert len(missed()) <= 2
+        states = sorted(run["state_type"] for run in missed())
+        assert states in (["COMPLETED"], ["CANCELLED", "COMPLETED"]), [run["state"]["message"] for run in missed()]
 
         [message] = eventually(lambda: [json.loads(body) for body in heard if "budget.warning" in body])
         receiver.shutdown()
