@@ -17,6 +17,21 @@ _SECRET_WORD = (
     r"|credentials?|signature|session[_-]?id|(?-i:_PASS|_KEY))"
 )
 _KEY_BLOCK = r"[A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
+# A command is quoted as a line of shell or, by Python's subprocess, as a list of strings.
+_NEXT_ARGUMENT = r"(?:[ \t]{1,4}|['\"], ?['\"])"
+_ARGUMENT = r"""(?!['"](?:, ?['"]|\]))(?:\\?"[^"\n]{1,2000}"|'[^'\n]{1,2000}'|(?:(?!['"](?:[\s\]]|, ?['"]|\Z))\S)+)"""
+# What a short option means depends on the program: after mkdir or ssh, -p is no password.
+_PASSWORD_OPTIONS = {
+    "(?:mysql|mariadb)[a-z-]{0,12}": "-p",
+    f"sshpass|mongo[a-z]{{0,7}}|(?:docker|podman|registry|az|oc){_NEXT_ARGUMENT}login": f"-p{_NEXT_ARGUMENT}?+",
+    "redis-cli": f"-a{_NEXT_ARGUMENT}",
+    "sqlcmd": f"-P{_NEXT_ARGUMENT}?+",
+    "curl": f"(?:-[A-Za-z]{{0,5}}[uU]{_NEXT_ARGUMENT}|-[uU]|--(?:proxy-)?user(?:=|{_NEXT_ARGUMENT}))",
+}
+_COMMAND_SECRETS = r"\b({}){}".format(
+    "|".join(rf"(?:{name})\b(?:.|\\\n){{0,500}}?(?<=[\s'\"]){option}" for name, option in _PASSWORD_OPTIONS.items()),
+    _ARGUMENT,
+)
 # Each repeat is bounded or starts at a word's edge, so that masking takes time in proportion to the text.
 _SECRETS = re.compile(
     rf"-----BEGIN {_KEY_BLOCK}.*?(?:-----END {_KEY_BLOCK}|\Z)"
@@ -34,7 +49,7 @@ _LABELLED_SECRETS = re.compile(
     r"|(?P<header>\b(?:authorization|cookie)\\?[\"']?\s{0,4}[:=]\s{0,4}\\?[\"']?)[^\r\n\"']+"
     r"|(?P<bearer>\bbearer\s)(?=[a-z]{0,20}[\d._-]|[a-z]{20})[\w.~+/=-]{8,}"
     r"|(?P<query>[?&](?:key|sig)=)[^\s&\"']+"
-    r"|(?P<option>--(?:password|secret|token|api-key) )[^\s-]\S*"
+    rf"|(?P<option>--(?!no-)(?:[a-z-]{{1,30}}-)?(?:{_SECRET_WORD}|pass){_NEXT_ARGUMENT})(?!-){_ARGUMENT}"
     # A parser's "unexpected token: }" names no secret, but "invalid token: " before a long value may.
     r"|(?P<field>(?!(?:(?<=unexpected )|(?<=invalid ))token:\s*+\S{0,11}(?!\S))"
     rf"{_SECRET_WORD}(?: provided)?\\?[\"']?\s{{0,4}}[:=]\s{{0,4}})"
@@ -56,6 +71,7 @@ def mask(text: str) -> str:
     """Replace credentials, email addresses, card numbers and phone numbers with a word that says which it was."""
     text = _SECRETS.sub("<secret>", _REJECTED_INPUT.sub("<input>", text))
     text = _LABELLED_SECRETS.sub(lambda found: f"{found[found.lastindex or 0]}<secret>", text)
+    text = re.sub(_COMMAND_SECRETS, r"\1<secret>", text)
     text = _EMAIL.sub("<email>", text)
     text = _CARD.sub(lambda found: "<card>" if _passes_luhn(found[0]) else found[0], text)
     return _PHONE.sub("<phone>", text)
