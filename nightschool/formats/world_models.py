@@ -9,6 +9,8 @@ FORMAT = 1
 BACKEND = "builtin"
 TABULAR = "tabular"
 FLEET = "fleet"  # Also the kind of the advice that a project's fleet shares.
+BUILT_IN = (BACKEND, TABULAR, FLEET)
+LEARNERS = "nightschool.learners"  # The entry point group of all other backends.
 BASELINE = "do_nothing"
 
 # A table's state has one of these letters for each dimension, rounded to 0.1.
@@ -82,7 +84,7 @@ def fleet_key(project: str) -> Key:
 def checked_backend(name: object) -> str:
     """Return a backend's name as it is stored, or raise ValueError. awdk's name for the tabular backend is awm."""
     if not (isinstance(name, str) and 0 < len(name.strip()) <= 100 and name.strip().isprintable()):
-        raise ValueError(f"{name!r} is not a backend; use {BACKEND}, {TABULAR}, {FLEET} or a learner's name")
+        raise ValueError(f"{name!r} is not a backend; use {', '.join(BUILT_IN)} or a learner's name")
     lowered = name.strip().lower()
     return TABULAR if lowered == "awm" else lowered
 

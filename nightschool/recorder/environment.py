@@ -2,11 +2,12 @@
 
 import json
 import os
+import sys
 from collections.abc import Sequence
 from typing import Literal, cast, get_args
 
 from nightschool.formats.state import checked_goal
-from nightschool.formats.world_models import checked_backend
+from nightschool.formats.world_models import BACKEND, BUILT_IN, LEARNERS, checked_backend
 from nightschool.recorder.containment import warn_once
 
 Mode = Literal["off", "learn", "shadow", "steer"]
@@ -31,10 +32,27 @@ def resolve_backend(argument: str | None) -> str | None:
     chosen = None if argument is None else checked_backend(argument)
     if given := variable("NIGHTSCHOOL_BACKEND", "AITHER_AGENT_WM_BACKEND"):
         try:
-            return checked_backend(given)
+            chosen = checked_backend(given)
         except ValueError as error:
             warn_once(f"the backend in the environment is ignored: {error}")
+    if chosen and chosen not in BUILT_IN and not _is_installed(chosen):
+        # Not an error, since a learner is needed only where the flows run.
+        warn_once(
+            f"the backend {chosen!r} is not {', '.join(BUILT_IN)} or a learner installed here. "
+            f"Check its spelling: unless the flows have such a learner, {BACKEND} serves"
+        )
     return chosen
+
+
+def _is_installed(backend: str) -> bool:
+    """As a learner or, where awdk's variable names it, as a module."""
+    from importlib.metadata import entry_points
+    from importlib.util import find_spec
+
+    module = variable("AITHER_AGENT_WM_BACKEND")
+    if module.lower() == backend and ((package := module.partition(".")[0]) in sys.modules or find_spec(package)):
+        return True
+    return any(point.name.lower() == backend for point in entry_points(group=LEARNERS))
 
 
 def process_goal(extras: Sequence[str] = ()) -> dict[str, float]:

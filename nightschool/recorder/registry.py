@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from nightschool.formats.text import free_text, identifier
-from nightschool.formats.world_models import BACKEND, FLEET, TABULAR, checked_backend
+from nightschool.formats.world_models import BUILT_IN, checked_backend
 from nightschool.home import Home
 from nightschool.recorder.containment import log, warn_once
 from nightschool.recorder.core import Recorder
@@ -70,7 +70,7 @@ def _import_named_module() -> None:
     """As in awdk, the variable may name a module that registers a backend. If there is none, it names a learner."""
     module = variable("AITHER_AGENT_WM_BACKEND")
     is_path = all(part.isidentifier() for part in module.split("."))
-    if _factory is None and is_path and checked_backend(module) not in (BACKEND, TABULAR, FLEET):
+    if _factory is None and is_path and checked_backend(module) not in BUILT_IN:
         try:
             importlib.import_module(module)
         except ModuleNotFoundError as error:

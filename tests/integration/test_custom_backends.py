@@ -102,13 +102,14 @@ def test_one_that_does_not_start_gives_way_to_the_recorder(home, members, reason
     )
 
 
-def test_awdks_variable_may_name_a_module_that_registers_one(tmp_path, monkeypatch):
+def test_awdks_variable_may_name_a_module_that_registers_one(tmp_path, monkeypatch, caplog):
     source = f"import sys, nightschool\nnightschool.register_world_model(sys.modules[{__name__!r}].Counting)"
     (tmp_path / "HostBackend.py").write_text(source)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("AITHER_AGENT_WM_BACKEND", "HostBackend")
     assert isinstance(get_world_model("bot"), Counting)
     del sys.modules["HostBackend"]
+    assert not caplog.text
 
 
 @pytest.fixture
@@ -124,6 +125,17 @@ def install(tmp_path, monkeypatch):
         monkeypatch.setenv("PYTHONPATH", str(folder.parent))
 
     return write
+
+
+@pytest.mark.parametrize("variable", [None, "NIGHTSCHOOL_BACKEND", "AITHER_AGENT_WM_BACKEND"])
+def test_a_misspelt_backend_is_named_once(install, monkeypatch, caplog, variable):
+    install("")
+    for name in ("Mine", "Tabular", "tabluar", "tabluar"):
+        if variable:
+            monkeypatch.setenv(variable, name)
+        Recorder("bot", backend=None if variable else name)
+    [warning] = caplog.messages
+    assert "'tabluar' is not builtin, tabular, fleet or a learner installed here" in warning
 
 
 def test_a_learner_is_served_once_it_passes_on_tasks_that_it_never_saw(home, install):
