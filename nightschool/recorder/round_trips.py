@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
+from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, LiteralString
 
 from nightschool.exceptions import StoreUnavailable
@@ -51,6 +52,7 @@ class RoundTrips:
         self._returned = threading.Event()
         self._returned.set()
         self._trimming = threading.Lock()
+        self._closings: SimpleQueue[None] = SimpleQueue()  # Unlike an event, it is safe in a signal handler.
         self._failures, self._retry_at, self._trouble = 0, 0.0, ""
 
     def query(self, sql: LiteralString, parameters: Sequence[object], timeout: float) -> list[tuple[Any, ...]]:
@@ -97,6 +99,8 @@ class RoundTrips:
     def close(self) -> None:
         while store := self._take():
             store.close()
+        if self._trimming.locked():
+            self._closings.put(None)
 
     def _take(self) -> "Connection | None":
         try:
@@ -175,14 +179,14 @@ class RoundTrips:
 
     def _trim_soon(self) -> None:
         if len(self._idle) > 1 and self._trimming.acquire(blocking=False):
-            timer = threading.Timer(SPARE_SECONDS / 2, self._trim)
-            timer.name, timer.daemon = "nightschool-spares", True
             try:
-                timer.start()
+                threading.Thread(target=self._trim, name="nightschool-spares", daemon=True).start()
             except RuntimeError:  # The interpreter is exiting or out of threads. The next return tries again.
                 self._trimming.release()
 
     def _trim(self) -> None:
+        with suppress(Empty):
+            self._closings.get(timeout=SPARE_SECONDS / 2)
         for spare in self._idle[:-1]:
             if time.monotonic() - spare.idle_since >= SPARE_SECONDS / 2:
                 with suppress(ValueError):  # A caller has just taken it.

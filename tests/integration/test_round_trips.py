@@ -1,6 +1,7 @@
 """Queries that a caller waits for, and the connection under them."""
 
 import socket
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -31,7 +32,9 @@ def test_a_connection_is_kept_and_replaced_when_the_server_closes_it(store, trip
     assert trips.query(BACKEND, (), 10) != [(first,)]
 
 
-def test_many_callers_share_a_few_connections_which_close_ends(store, trips):
+def test_many_callers_share_a_few_connections_which_close_ends(store, trips, monkeypatch):
+    monkeypatch.setattr(round_trips, "SPARE_SECONDS", 600)
+    threads = set(threading.enumerate())
     with ThreadPoolExecutor(20) as pool:
         rows = list(pool.map(lambda n: trips.query(f"{BACKEND}, %s, pg_sleep(0.02)", (n,), 30)[0], range(40)))
     assert [row[1] for row in rows] == list(range(40))
@@ -39,6 +42,7 @@ def test_many_callers_share_a_few_connections_which_close_ends(store, trips):
     assert 1 < len(backends) <= MAX_CONNECTIONS
     trips.close()
     eventually(lambda: not store.execute("SELECT FROM pg_stat_activity WHERE pid = ANY(%s)", ([*backends],)).rowcount)
+    eventually(lambda: set(threading.enumerate()) <= threads)
 
 
 def recorders_backends(store, waiting="%"):
