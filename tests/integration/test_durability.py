@@ -162,7 +162,8 @@ def test_events_ship_without_being_flushed(store):
 def test_a_silent_store_holds_up_neither_recording_nor_flush_nor_exit(silent_store, bare_home):
     """The caller's thread may open no socket and, while recording, wait for no lock or future."""
     done = run_agent("""
-        import threading
+        from nightschool.recorder import link
+        link.EXIT_SECONDS = 0.2
         rec, waits = Recorder("bot", mode="shadow"), []
         assert rec.advise(ZEROS, ["a", "b"]) is None
         sys.setprofile(lambda frame, event, _: frame.f_code.co_name in ("wait", "connect") and waits.append(1))
@@ -182,7 +183,7 @@ def test_a_store_that_stops_answering_is_given_up_on_and_tried_again(store, monk
     with store.transaction():
         store.execute("LOCK nightschool.transitions")
         rec.record(ZEROS, "tool", ZEROS)
-        assert not rec.flush(1.5)
+        assert not rec.flush(0.8)
     assert rec.flush(30)
     assert count(store, "transitions") == 1
 

@@ -160,15 +160,15 @@ def test_spend_can_be_left_to_the_caller(rec):
     assert (task.state[3], rec.charges) == (0.01, [])
 
 
-def test_spans_that_never_end_take_bounded_memory(rec, provider, monkeypatch):
+def test_spans_that_never_end_take_bounded_memory(rec, provider, monkeypatch, request):
     monkeypatch.setattr(opentelemetry, "MAX_OPEN_SPANS", 50)
     tracer = provider.get_tracer("framework")
-    gc.collect()
-    before = sum(type(one) is Node for one in gc.get_objects())
+    gc.freeze()  # So that only new objects are listed.
+    request.addfinalizer(gc.unfreeze)
     first = last = tracer.start_span("span", attributes=tool("slow"))
     for _ in range(2_000):
         last = tracer.start_span("span", set_span_in_context(last))
-    assert sum(type(one) is Node for one in gc.get_objects()) - before < 400
+    assert 50 <= sum(type(one) is Node for one in gc.get_objects()) < 400
     first.end()
     assert [call.tool for call in rec.tool_calls] == ["slow"]
 
