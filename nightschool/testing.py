@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, NamedTuple, Self, cast, get_args
+from typing import Any, NamedTuple, Self, get_args
 
 from nightschool import BudgetExceeded, BudgetUnavailable, Recorder, Spend, Task
 from nightschool.formats import events
@@ -127,7 +127,8 @@ class InMemoryRecorder(Recorder):
     @property
     def tool_calls(self) -> list[Call]:
         """In the order in which they ended."""
-        return [_as_call(event) for event in self._kept.copy() if events.is_transition(event)]
+        calls = map(events.decoded, filter(events.is_transition, self._kept.copy()))
+        return [Call(call["action"], call["ok"], call["task"], call["agent"], call["previous"]) for call in calls]
 
     @property
     def failures(self) -> list[Failure]:
@@ -197,13 +198,6 @@ class InMemoryRecorder(Recorder):
                     message, "project", limit, spent, held, spend.max_usd, spent + spend.max_usd > limit
                 )
         self._reservations.append(spend)
-
-
-def _as_call(transition: bytes) -> Call:
-    if transition.startswith(b"wide_transition "):  # It has extra dimensions.
-        return Call(*map(json.loads(transition.partition(b" ")[2]).get, ("action", *Call._fields[1:])))
-    ok, agent, task, tool, previous = cast(list[str], events.bundle([transition])[2:7])
-    return Call(tool, ok == "1", task or None, agent, previous or None)
 
 
 class _ScriptedTask(Task):

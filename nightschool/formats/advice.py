@@ -2,11 +2,12 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from nightschool.formats.drafts import replacing
 
 CACHE_VERSION = 1
 
@@ -39,13 +40,8 @@ def read_cached(folder: Path, key: Key) -> Advice | None:
 
 
 def write_cached(folder: Path, key: Key, advice: Advice) -> None:
-    """Replace the copy on disk in one step."""
-    draft = folder / os.urandom(16).hex()
-    try:
-        draft.write_text(json.dumps({"version": CACHE_VERSION, "key": key, "advice": advice._asdict()}))
-        draft.replace(_path(folder, key))
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(_path(folder, key)) as file:
+        file.write(json.dumps({"version": CACHE_VERSION, "key": key, "advice": advice._asdict()}).encode())
 
 
 def all_cached(folder: Path) -> dict[Key, Advice]:

@@ -7,6 +7,7 @@ Amount = Decimal | float | str
 Level = Literal["task", "agent", "project", "day"]
 
 MAX_USD = 1_000_000_000
+MAX_TOKENS = 10**12
 
 # A context of our own, because the host may have lowered the precision of the thread's.
 EXACT = Context(prec=40)

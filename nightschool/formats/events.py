@@ -15,7 +15,7 @@ from functools import lru_cache
 from itertools import filterfalse
 from math import isfinite
 from operator import itemgetter
-from typing import LiteralString
+from typing import Any, LiteralString
 
 from nightschool.formats.state import STATE_DIM
 from nightschool.formats.text import checked_action
@@ -25,6 +25,8 @@ STATES = struct.Struct(f"<{2 * STATE_DIM}d")
 # The placeholders that a bundle fills, as three arguments of an `ingest` function.
 BUNDLE: LiteralString = "%s, ARRAY[%s, %s, %s, %s, %s, %s], %b"
 BAD_VALUE = (ValueError, TypeError, OverflowError)
+# In seconds since 1970. A later time has been given in the wrong unit.
+YEAR_3000 = 32_503_680_000
 
 _WIDE = b"wide_transition "
 _pack_before = struct.Struct(f"<x{STATE_DIM}d").pack
@@ -71,12 +73,10 @@ def _names(action: str, previous: str | None) -> bytes:
 
 def widened(dense: bytes, extras: Mapping[str, Sequence[float]]) -> bytes:
     """Add to a transition the values, before and after, of extra dimensions. Raise one of BAD_VALUE for a bad one."""
-    at, ok, agent, task, action, previous, _ = _labels_part(dense).decode().split("\x1f")
     if not all(isfinite(before) and isfinite(after) for before, after in extras.values()):
         raise ValueError("a state's extra dimensions must be finite numbers")
     values = {name: list(map(float, pair)) for name, pair in extras.items()}
-    labels = {"agent": agent, "task": task or None, "action": action, "previous": previous or None}
-    return event("wide_transition", at=int(at), ok=ok == "1", **labels, states=_states_part(dense).hex(), extras=values)
+    return event("wide_transition", **decoded(dense), extras=values)
 
 
 def event(kind: str, /, **fields: object) -> bytes:
@@ -88,10 +88,13 @@ def is_transition(encoded: bytes) -> bool:
     return encoded[0] == 0 or encoded.startswith(_WIDE)
 
 
-def worked(transition: bytes) -> bool:
+def decoded(transition: bytes) -> dict[str, Any]:
+    """A transition of either form, as the fields of a wide one. `states` is in hex."""
     if transition[0]:
-        return bool(json.loads(transition.removeprefix(_WIDE))["ok"])
-    return bytes(_labels_part(transition)).split(b"\x1f", 2)[1] == b"1"
+        return dict(json.loads(transition.removeprefix(_WIDE)))
+    at, ok, agent, task, action, previous, _ = _labels_part(transition).decode().split("\x1f")
+    names = {"agent": agent, "task": task or None, "action": action, "previous": previous or None}
+    return {"at": int(at), "ok": ok == "1", **names, "states": _states_part(transition).hex()}
 
 
 def bundle(events: Sequence[bytes]) -> list[str | bytes]:

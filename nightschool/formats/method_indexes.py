@@ -1,9 +1,10 @@
 """The copy on disk of each project's search index. Advice names an index by the digest of its bytes."""
 
 import hashlib
-import os
 from contextlib import suppress
 from pathlib import Path
+
+from nightschool.formats.drafts import replacing
 
 FOLDER = "indexes"
 
@@ -21,13 +22,8 @@ def read(folder: Path, project: str, digest: str) -> bytes | None:
 
 
 def write(folder: Path, project: str, data: bytes) -> None:
-    """Replace the project's copy in one step."""
-    draft = folder / os.urandom(16).hex()
-    try:
-        draft.write_bytes(data)
-        draft.replace(_path(folder, project))
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(_path(folder, project)) as file:
+        file.write(data)
 
 
 def remove(folder: Path, project: str) -> None:

@@ -12,13 +12,13 @@ from contextlib import suppress
 from operator import add, sub
 from typing import Any, Literal, NamedTuple
 
+from nightschool.formats.budgets import MAX_TOKENS
 from nightschool.formats.text import identifier
 
 Kind = Literal["tool", "model", "agent", "other"]
 Status = Literal["unset", "ok", "error"]
 
 MAX_DEPTH = 256
-MAX_TOKENS = 10**12
 _TWINS_REMEMBERED = 256
 
 _KINDS: dict[str, Kind] = {

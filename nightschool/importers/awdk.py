@@ -12,12 +12,13 @@ from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
 import numpy as np
-from pydantic import AwareDatetime, Field, WrapValidator, field_validator
+from pydantic import AwareDatetime, BeforeValidator, Field, WrapValidator, field_validator
 
 from nightschool.formats import events
 from nightschool.formats.state import DEFAULT_GOAL, DIMENSIONS, STATE_DIM, checked_extras
 from nightschool.formats.world_models import BACKEND, Effect, Stage
-from nightschool.importers.shapes import Action, Name, Shape, Vector
+from nightschool.importers.files import checked_object
+from nightschool.importers.shapes import ANY_CASE, Action, Name, Shape, Vector
 from nightschool.learning.dynamics import Experience
 from nightschool.learning.world_models import Choice, Split, as_diagonal, assess, beats_baseline
 from nightschool.models import advice, settings, world_models
@@ -73,12 +74,12 @@ class ActionStats(Shape):
 class Checkpoint(Shape):
     version: Literal[1] = 1
     agent_id: Name = None
-    backend: Literal["builtin"] = "builtin"
-    stage: Stage
+    backend: Annotated[Literal["builtin"], ANY_CASE] = "builtin"
+    stage: Annotated[Stage, ANY_CASE]
     n: int = Field(ge=0)
     state_dim: Literal[8] = 8
-    state_dims: tuple[str, ...] = DIMENSIONS
-    goal: Goal = Field(default_factory=dict)
+    state_dims: tuple[Annotated[str, ANY_CASE], ...] = DIMENSIONS
+    goal: Annotated[Goal, BeforeValidator(checked_object)] = Field(default_factory=dict)
     action_stats: dict[Action, ActionStats] = Field(default_factory=dict)
     bias: dict[Action, Vector] = Field(default_factory=dict)
     gain: dict[Action, Vector] = Field(default_factory=dict)

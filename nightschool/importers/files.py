@@ -13,9 +13,10 @@ MAX_LINE = 64 << 20
 MAX_DOCUMENT = 512 << 20
 
 SUFFIXES = (".json", ".jsonl", ".ndjson")
+NOT_UTF8 = "this is not UTF-8 text; save it as UTF-8"
 
 # The first line of an object that is spread over many: `{`, or `{"resourceSpans": [{`.
-_OPENS_OBJECT = re.compile(r'\s*+\{\s*+(?:"(?:resourceSpans|batches)"\s*+:\s*+\[\s*+\{?\s*+)?')
+_OPENS_OBJECT = re.compile(r'\s*+\{\s*+(?:"(?:resource_?spans|batches)"\s*+:\s*+\[\s*+\{?\s*+)?', re.IGNORECASE)
 
 
 class BadRecord(ValueError):
@@ -24,6 +25,25 @@ class BadRecord(ValueError):
 
 class TornLine(BadRecord):
     """The last line stops short, as it does while a program is still writing the file."""
+
+
+def is_json(path: Path) -> bool:
+    return path.name.lower().removesuffix(".gz").endswith(SUFFIXES)
+
+
+def lowered(value: object) -> dict[str, Any]:
+    """An object with its keys in lower case. Any other value has no keys."""
+    return {str(key).lower(): item for key, item in value.items()} if isinstance(value, dict) else {}
+
+
+def checked_object(value: object) -> dict[str, Any]:
+    """Like `lowered`, where the value must be an object and none of it may be lost."""
+    if not isinstance(value, dict):
+        raise BadRecord("should be a JSON object")
+    fields = lowered(value)
+    if len(fields) < len(value) and any(fields[str(key).lower()] != item for key, item in value.items()):
+        raise BadRecord("has two keys that differ only in letter case")
+    return fields
 
 
 def read_records(path: Path) -> Iterator[tuple[str, Any]]:
@@ -42,8 +62,9 @@ def read_records(path: Path) -> Iterator[tuple[str, Any]]:
 def _records(text: TextIO) -> Iterator[tuple[str, Any]]:
     lines = enumerate(iter(lambda: text.readline(MAX_LINE), ""), start=1)
     number, first = next(((number, line) for number, line in lines if line.strip()), (0, ""))
-    if "\0" in first[:12]:
-        yield "start", BadRecord("this is not UTF-8 text; save it as UTF-8, or if it is gzip, end its name in .gz")
+    # UTF-16 that starts with a blank line has only its byte order mark in that line.
+    if "\0" in first[:12] or first.startswith("\udcff\udcfe"):
+        yield "start", BadRecord(f"{NOT_UTF8}, or if it is gzip, end its name in .gz")
     elif first.lstrip().startswith("[") or _OPENS_OBJECT.fullmatch(first):
         yield from _document("\n" * (number - 1) + first + text.read(MAX_DOCUMENT + 1 - len(first)))
     elif first:
@@ -76,7 +97,7 @@ def _parse(source: str) -> Any:
     try:
         return json.loads(source.encode())
     except UnicodeError:
-        return BadRecord("this is not UTF-8 text; save it as JSON in UTF-8")
+        return BadRecord(NOT_UTF8)
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}" if "\n" in source else f"column {error.colno}"
         return BadRecord(f"not valid JSON at {place}: {error.msg.removesuffix(' at')}")

@@ -16,7 +16,7 @@ from nightschool.formats.text import identifier
 from nightschool.importers import awdk, logs, otlp
 from nightschool.importers.attempts import Attempt, Gathered
 from nightschool.importers.chat_runs import Run
-from nightschool.importers.files import SUFFIXES, BadRecord, TornLine, read_records
+from nightschool.importers.files import SUFFIXES, BadRecord, TornLine, is_json, lowered, read_records
 from nightschool.models.events import Imported, agents_of, store_imported
 from nightschool.models.store import Store
 
@@ -109,7 +109,7 @@ class Importer:
         """Return complaints about the parts of the record that were left out."""
         if not isinstance(record, dict):
             raise record if isinstance(record, BadRecord) else BadRecord(_EXPECTED)
-        tally, keys = self._tallies[path], {key.lower() for key in record}
+        tally, keys = self._tallies[path], set(lowered(record))
         if keys & {"messages", "traj"}:
             run = Run.parse(record)
             agent = self._agent or run.agent or file_agent
@@ -190,7 +190,7 @@ class _Record:
             self.tally.records += 1
         for transition in filter(events.is_transition, stored):
             self.tally.transitions += 1
-            self.tally.failed += not events.worked(transition)
+            self.tally.failed += not events.decoded(transition)["ok"]
 
 
 class _Stranger(Exception):
@@ -220,12 +220,8 @@ def files_in(paths: Sequence[Path]) -> list[Path]:
             raise NightschoolError(f"{path} does not exist")
         if not path.is_dir():
             files.append(path)
-        elif inside := [found for found in sorted(path.rglob("[!.]*")) if _is_json(found)]:
+        elif inside := [found for found in sorted(path.rglob("[!.]*")) if is_json(found) and found.is_file()]:
             files += inside
         else:
             raise NightschoolError(f"{path} holds no file that ends in {', '.join(SUFFIXES)}, plain or .gz")
     return list(dict.fromkeys(files))
-
-
-def _is_json(path: Path) -> bool:
-    return path.is_file() and path.name.lower().removesuffix(".gz").endswith(SUFFIXES)

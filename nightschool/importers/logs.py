@@ -6,23 +6,22 @@ import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import AliasChoices, Field
 
 from nightschool.formats.spans import Fault, Meaning, Span
 from nightschool.formats.text import identifier
 from nightschool.importers.attempts import Gathered
-from nightschool.importers.files import BadRecord
+from nightschool.importers.files import BadRecord, lowered
 from nightschool.importers.messages import NAMELESS, Conversation, Message
-from nightschool.importers.shapes import Name, Shape
+from nightschool.importers.shapes import ANY_CASE, Name, Shape
 
 _UUID_LENGTH = 32
 
 
 def holds_message(record: dict[str, Any]) -> bool:
-    inner = next((value for key, value in record.items() if key.lower() == "message"), None)
-    return isinstance(inner, dict) and any(key.lower() in ("role", "content") for key in inner)
+    return not lowered(lowered(record).get("message")).keys().isdisjoint(("role", "content"))
 
 
 def is_bookkeeping(keys: set[str]) -> bool:
@@ -40,8 +39,8 @@ class Line(Shape):
     agentid: Name = None
     parent_tool_use_id: Name = None
     timestamp: datetime | None = None
-    type: Any = None
-    subtype: Any = None
+    type: Annotated[Any, ANY_CASE] = None
+    subtype: Annotated[Any, ANY_CASE] = None
     is_error: Any = None
 
     def microseconds(self) -> int | None:

@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-from pydantic import AliasChoices, Field, StringConstraints
+from pydantic import AliasChoices, Field
 
 from nightschool.formats.spans import Fault, Meaning, Span, Usage, token_count
 from nightschool.formats.text import checked_action
-from nightschool.importers.shapes import Name, Shape
+from nightschool.importers.files import lowered
+from nightschool.importers.shapes import ANY_CASE, Name, Shape
 
 NAMELESS = "this result names no usable tool and was left out"
 
@@ -45,7 +46,7 @@ class Result(Shape):
 
     def text(self) -> str:
         if isinstance(self.content, list):
-            parts = (_lowered(part).get("text", "") if isinstance(part, dict) else part for part in self.content)
+            parts = (lowered(part).get("text", "") if isinstance(part, dict) else part for part in self.content)
             return "".join(map(str, parts))
         return (
             self.content if isinstance(self.content, str) else "" if self.content is None else json.dumps(self.content)
@@ -60,12 +61,12 @@ class Result(Shape):
 
 
 class ResultBlock(Result):
-    type: str
+    type: Annotated[str, ANY_CASE]
 
     def failure(self, pattern: re.Pattern[str]) -> str | None:
-        if self.type.lower() != "tool_result" and isinstance(self.content, dict):
+        if self.type != "tool_result" and isinstance(self.content, dict):
             # A server tool has no flag: its content is an error, or a program's exit code.
-            report = _lowered(self.content)
+            report = lowered(self.content)
             if str(report.get("type")).lower().endswith("_error"):
                 return ": ".join(str(report[key]) for key in ("error_code", "error_message") if report.get(key))
             if code := report.get("return_code"):
@@ -74,7 +75,7 @@ class ResultBlock(Result):
 
 
 class Message(Result):
-    role: Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True)]
+    role: Annotated[str, ANY_CASE]
     tool_calls: list[Call] | None = None
     id: Any = None
     model: Any = None
@@ -89,19 +90,15 @@ class Message(Result):
 
     def _blocks(self) -> Iterator[Call | Result]:
         for block in self.content if isinstance(self.content, list) else ():
-            kind = str(_lowered(block).get("type")).strip().lower()
+            kind = str(lowered(block).get("type")).strip().lower()
             if kind.endswith("tool_use"):  # Also server_tool_use and mcp_tool_use.
                 yield Call.parse(block)
             elif kind.endswith("tool_result"):
                 yield ResultBlock.parse(block)
 
     def tokens(self) -> Usage:
-        usage = _lowered(self.usage)
+        usage = lowered(self.usage)
         return Usage(*(sum(token_count(usage.get(key)) for key in keys) for keys in (_INPUT, _OUTPUT)))
-
-
-def _lowered(value: object) -> dict[str, Any]:
-    return {key.lower(): item for key, item in value.items()} if isinstance(value, dict) else {}
 
 
 class Conversation:

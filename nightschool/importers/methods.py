@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from nightschool.formats.methods import checked_method
-from nightschool.importers.files import SUFFIXES, BadRecord, read_records
+from nightschool.importers.files import NOT_UTF8, BadRecord, checked_object, is_json, lowered, read_records
 
 # In the order in which `checked_method` takes them.
 KEYS = ("text", "id", "tags", "task_type", "source", "tests")
@@ -27,7 +27,7 @@ def read_methods(path: Path) -> Iterator[tuple[str, dict[str, Any] | BadRecord]]
         return
     for file in sorted(path.rglob("*")):
         name = file.relative_to(path)
-        is_wanted = file.name.lower().removesuffix(".gz").endswith(SUFFIXES) or file.suffix.lower() in _MARKDOWN
+        is_wanted = is_json(file) or file.suffix.lower() in _MARKDOWN
         if is_wanted and file.is_file() and not any(part.startswith(".") for part in name.parts):
             yield from _file(file, name.with_suffix("").as_posix())
 
@@ -47,10 +47,12 @@ def _checked(record: Any) -> dict[str, Any] | BadRecord:
         return record
     if not isinstance(record, dict):
         return BadRecord("a method must be a JSON object with a `text`")
-    if unknown := record.keys() - {*KEYS} - _EXPORTED:
-        return BadRecord(f"{min(unknown)!r} is not a key of a method; use {', '.join(KEYS)}")
     try:
-        return checked_method(*map(record.get, KEYS)) | {"exported_from": record.get("project")}
+        fields = checked_object(record)
+        if unknown := fields.keys() - {*KEYS} - _EXPORTED:
+            return BadRecord(f"{min(unknown)!r} is not a key of a method; use {', '.join(KEYS)}")
+        given = (checked_object(value) if isinstance(value, dict) else value for value in map(fields.get, KEYS))
+        return checked_method(*given) | {"exported_from": fields.get("project")}
     except ValueError as error:
         return BadRecord(str(error))
 
@@ -64,13 +66,12 @@ def _markdown(path: Path, id: str) -> dict[str, Any] | BadRecord:
         front = _FRONT_MATTER.match(text)
         fields = (yaml.safe_load(front[1]) if front else None) or {}
     except UnicodeDecodeError:
-        return BadRecord("this is not UTF-8 text; save it as UTF-8")
+        return BadRecord(NOT_UTF8)
     except (yaml.YAMLError, ValueError, RecursionError):
         return BadRecord("the front matter between the --- lines is not valid YAML")
     if "\0" in text:
-        return BadRecord("this is not UTF-8 text; save it as UTF-8")
+        return BadRecord(NOT_UTF8)
     if not isinstance(fields, dict):  # The lines were horizontal rules.
         fields, front = {}, None
-    return (
-        {"id": id} | {key: fields[key] for key in KEYS if key in fields} | {"text": text[front.end() if front else 0 :]}
-    )
+    own = {key: value for key, value in lowered(fields).items() if key in KEYS}
+    return {"id": id} | own | {"text": text[front.end() if front else 0 :]}

@@ -12,14 +12,14 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from nightschool.formats.events import YEAR_3000
 from nightschool.formats.spans import ATTRIBUTES, Span, Status, meaning
 from nightschool.formats.text import checked_action, identifier
 from nightschool.importers.attempts import Gathered
-from nightschool.importers.files import BadRecord
+from nightschool.importers.files import BadRecord, lowered
 
 _HEX = re.compile(r"[\da-fA-F]+")
 _STATUSES: dict[str, Status] = {"0": "unset", "1": "ok", "2": "error", "unset": "unset", "ok": "ok", "error": "error"}
-_YEAR_3000 = 32_503_680_000 * 10**9
 
 
 def resources_in(record: dict[str, Any]) -> list[Any] | None:
@@ -104,11 +104,11 @@ def _list(fields: dict[str, Any], key: str) -> list[Any]:
 
 def _attributes(owner: dict[str, Any], wanted: Container[str]) -> dict[str, Any]:
     if isinstance(flat := owner.get("attributes"), dict):
-        return flat
+        return lowered(flat)
     found = {}
     for pair in _list(owner, "attributes"):
         key = pair["key"] if type(pair) is dict and "key" in pair else _fields(pair).get("key")
-        if isinstance(key, str) and key in wanted:
+        if isinstance(key, str) and (key := key.lower()) in wanted:
             value = _fields(pair).get("value")
             # The one key says which type the value has, as in {"intValue": "12"}.
             found[key] = next(iter(value.values()), None) if isinstance(value, dict) else value
@@ -129,7 +129,7 @@ def _id(span: dict[str, Any], key: str, size: int) -> str | None:
 
 def _time(span: dict[str, Any], key: str) -> int:
     with suppress(TypeError, ValueError, OverflowError):
-        if 0 <= (nanoseconds := int(span.get(_plain(key)) or 0)) < _YEAR_3000:
+        if 0 <= (nanoseconds := int(span.get(_plain(key)) or 0)) < YEAR_3000 * 10**9:
             return nanoseconds // 1000
     raise BadRecord(f"{key} should be a whole number of nanoseconds since 1970")
 
@@ -144,6 +144,6 @@ def _status(span: dict[str, Any]) -> tuple[Status, str]:
 
 def _exception(span: dict[str, Any]) -> dict[str, Any] | None:
     for event in map(_fields, reversed(_list(span, "events"))):
-        if event.get("name") == "exception":
+        if str(event.get("name")).lower() == "exception":
             return _attributes(event, ("exception.type", "exception.message"))
     return None

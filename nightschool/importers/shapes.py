@@ -6,7 +6,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from nightschool.formats.state import STATE_DIM
 from nightschool.formats.text import checked_action, identifier
-from nightschool.importers.files import BadRecord
+from nightschool.importers.files import BadRecord, checked_object
 
 
 def _name(value: object) -> str | None:
@@ -14,6 +14,9 @@ def _name(value: object) -> str | None:
         raise ValueError("should be text or a number")
     return None if value is None or value == "" else identifier(value)
 
+
+# For one of a fixed set of words, as opposed to a name.
+ANY_CASE = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
 Name = Annotated[str | None, BeforeValidator(_name)]
 Action = Annotated[str, AfterValidator(checked_action)]
@@ -28,12 +31,7 @@ class Shape(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _lower_keys(cls, value: Any) -> Any:
-        if not isinstance(value, dict):
-            raise ValueError("should be a JSON object")
-        lowered = {key.lower(): item for key, item in value.items()}
-        if len(lowered) < len(value) and any(lowered[key.lower()] != item for key, item in value.items()):
-            raise ValueError("has two keys that differ only in letter case")
-        return lowered
+        return checked_object(value)
 
     @classmethod
     def parse(cls, record: object) -> Self:

@@ -1,6 +1,6 @@
 """What every adapter does with a framework's run: find its task, record its tool calls, and stop it at a refusal."""
 
-import os
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from nightschool.exceptions import BudgetExceeded, BudgetUnavailable
-from nightschool.formats.budgets import Amount, checked_usd
+from nightschool.formats.budgets import MAX_TOKENS, Amount, checked_usd
 from nightschool.recorder import prices
 from nightschool.recorder.containment import contained
 from nightschool.recorder.core import Recorder
@@ -24,7 +24,7 @@ current_run: ContextVar["Run | None"] = ContextVar("nightschool_run", default=No
 _LONGEST_CHAIN = 16
 _PAUSED_LIMIT = 10_000
 # The ids that were made up for runs which then paused, by project and by the framework's own name for the pause.
-_paused: dict[tuple[str, str], str] = {}
+_paused: OrderedDict[tuple[str, str], str] = OrderedDict()
 
 
 class ValidationFailed(Exception):
@@ -53,7 +53,7 @@ class Adapter:
             raise TypeError(f"the first argument must be a nightschool.Recorder, not a {type(recorder).__name__}")
         if not isinstance(enforce_budget, bool):
             raise TypeError(f"enforce_budget must be True or False, not {enforce_budget!r}")
-        if not isinstance(max_output_tokens, int) or not 0 < max_output_tokens <= prices.MAX_TOKENS:
+        if not isinstance(max_output_tokens, int) or not 0 < max_output_tokens <= MAX_TOKENS:
             raise ValueError(f"max_output_tokens must be a whole number above 0, not {max_output_tokens!r}")
         self.recorder, self.enforce_budget = recorder, enforce_budget
         self.task_id, self.task_type = None if task_id is None else str(task_id), task_type
@@ -79,8 +79,8 @@ class Run:
 
     def _open(self, resumes: str | None) -> Task:
         recorder, id = self.adapter.recorder, self.adapter.task_id
-        if id is None:
-            id = (resumes and _paused.pop((recorder.project, resumes), None)) or os.urandom(16).hex()
+        if id is None and resumes:
+            id = _paused.pop((recorder.project, resumes), None)
         task = recorder.task(id, task_type=self.adapter.task_type, resume=resumes is not None)
         # Frameworks begin and end a run in different contexts. Entering a task changes only this copy.
         return copy_context().run(task.__enter__)
@@ -94,8 +94,7 @@ class Run:
             if pause and self.adapter.task_id is None and self.task.id:
                 _paused[self.adapter.recorder.project, pause] = self.task.id
                 if len(_paused) > _PAUSED_LIMIT:
-                    for oldest in list(_paused)[: _PAUSED_LIMIT // 4]:
-                        _paused.pop(oldest, None)
+                    _paused.popitem(last=False)
 
     def covers(self, task: Task | None) -> bool:
         """Whether work that finds this task current is the run's, and not that of a task opened inside the run."""

@@ -14,8 +14,7 @@ from weakref import WeakKeyDictionary
 
 from nightschool.exceptions import BudgetExceeded, BudgetUnavailable, StoreUnavailable
 from nightschool.formats import events
-from nightschool.formats.budgets import Amount as Amount
-from nightschool.formats.budgets import checked_usd, dollars, scope_title
+from nightschool.formats.budgets import Amount, checked_usd, dollars, scope_title
 from nightschool.recorder import prices
 from nightschool.recorder.round_trips import seconds_until
 from nightschool.recorder.writer import Writer

@@ -15,8 +15,6 @@ from nightschool.recorder.error_memory import ErrorMemory, shown
 from nightschool.recorder.redaction import Redactor
 from nightschool.recorder.writer import Writer
 
-_YEAR_3000 = 32_503_680_000
-
 
 class Journal:
     def __init__(
@@ -130,6 +128,6 @@ class _Refusing:
 
 def _microseconds(at: datetime | float) -> int:
     seconds = at.timestamp() if isinstance(at, datetime) else at
-    if isinstance(seconds, str) or not 0 <= seconds < _YEAR_3000:
+    if isinstance(seconds, str) or not 0 <= seconds < events.YEAR_3000:
         raise ValueError("`at` must be a datetime, or seconds since 1970")
     return round(seconds * 1_000_000)

@@ -16,7 +16,7 @@ from nightschool.formats.spool import segment_sizes
 from nightschool.home import Home
 from nightschool.recorder.containment import contained
 from nightschool.recorder.courier import Courier
-from nightschool.recorder.round_trips import RoundTrips, backoff
+from nightschool.recorder.round_trips import RoundTrips, backoff, seconds_until
 from nightschool.recorder.shelf import Shelf
 from nightschool.recorder.writer import Writer
 
@@ -44,16 +44,13 @@ class Request:
     done: Future[bool] = field(default_factory=Future)
 
     def result(self) -> bool:
-        return bool(wait([self.done], self._remaining()).done) and self.done.result()
+        return bool(wait([self.done], seconds_until(self.deadline)).done) and self.done.result()
 
     async def aresult(self) -> bool:
         import asyncio
 
-        finished, _ = await asyncio.wait([asyncio.wrap_future(self.done)], timeout=self._remaining())
+        finished, _ = await asyncio.wait([asyncio.wrap_future(self.done)], timeout=seconds_until(self.deadline))
         return bool(finished) and self.done.result()
-
-    def _remaining(self) -> float:
-        return min(max(self.deadline - time.monotonic(), 0.0), threading.TIMEOUT_MAX)
 
 
 class Link:
@@ -196,7 +193,7 @@ class Link:
         arrived: list[Request] = []
         while True:
             try:
-                request = self._requests.get(timeout=max(wake_at - time.monotonic(), 0.0))
+                request = self._requests.get(timeout=seconds_until(wake_at))
             except Empty:
                 return arrived
             if request:

@@ -9,12 +9,10 @@ from decimal import Decimal, localcontext
 from functools import lru_cache, partial
 from typing import Any
 
-from nightschool.formats.budgets import EXACT, Amount, checked_usd
+from nightschool.formats.budgets import EXACT, MAX_TOKENS, Amount, checked_usd
 from nightschool.formats.text import identifier
 from nightschool.recorder.containment import contained
 from nightschool.recorder.courier import importing
-
-MAX_TOKENS = 10**12
 
 _PROVIDER_AND_MODEL = re.compile(r"([\w-]+)[:/](.+)")
 # Where to look for a bare name that the price list does not tie to a provider: embedding models, and Bedrock's ids.

@@ -76,7 +76,11 @@ def _installed_key(home: Home) -> bytes:
                     warn_once(f"made a new key, {path}; to share advice, give it to other machines as {_VARIABLE}")
         finally:
             draft.unlink(missing_ok=True)
-    if len(key := path.read_text(encoding="utf-8-sig").strip().encode()) < _SHORTEST_KEY:
+    try:
+        key = path.read_text(encoding="utf-8-sig").strip().encode()
+    except UnicodeDecodeError:
+        raise ValueError(f"{path} is not UTF-8 text") from None
+    if len(key) < _SHORTEST_KEY:
         raise ValueError(f"{path} is too short to be a key")
     return key
 

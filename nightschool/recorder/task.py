@@ -3,12 +3,14 @@
 import os
 import threading
 import time
+from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from nightschool.formats import events
+from nightschool.formats.budgets import Amount
 from nightschool.formats.state import Trajectory
 from nightschool.formats.text import checked_action
 from nightschool.recorder import budgets
@@ -99,13 +101,13 @@ class Task(Block):
     async def amethods(self, query: str, timeout: float = 5.0) -> Offer:
         return await self._recorder._methods.aoffer(self, query, timeout)
 
-    def spend(self, max_usd: budgets.Amount, *, timeout: float = 5.0) -> budgets.Spend:
+    def spend(self, max_usd: Amount, *, timeout: float = 5.0) -> budgets.Spend:
         """Reserve money for a call, or raise BudgetExceeded or BudgetUnavailable: `with task.spend(0.10) as call`."""
         return budgets.Spend(self, max_usd, timeout)
 
     def charge(
         self,
-        usd: budgets.Amount | None = None,
+        usd: Amount | None = None,
         *,
         model: str | None = None,
         input_tokens: int = 0,
@@ -197,7 +199,7 @@ class Paused:
     _LIMIT = 1024
 
     def __init__(self) -> None:
-        self._by_task: dict[str | None, Trajectory] = {}
+        self._by_task: OrderedDict[str | None, Trajectory] = OrderedDict()
 
     def take(self, task: str | None, resume: bool, extras: Sequence[str]) -> Trajectory:
         paused = self._by_task.pop(task, None)
@@ -206,5 +208,4 @@ class Paused:
     def keep(self, task: str | None, trajectory: Trajectory) -> None:
         self._by_task[task] = trajectory
         if len(self._by_task) > self._LIMIT:
-            for oldest in list(self._by_task)[: self._LIMIT // 4]:
-                self._by_task.pop(oldest, None)
+            self._by_task.popitem(last=False)

@@ -3,7 +3,6 @@
 from nightschool.worlds.declarations import (
     Constraint,
     ConstraintSpec,
-    Entity,
     Transition,
     TransitionSpec,
     WorldMeta,
@@ -11,7 +10,7 @@ from nightschool.worlds.declarations import (
     world_schema,
 )
 from nightschool.worlds.exceptions import RuleParseError, WorldError, WorldUnavailable
-from nightschool.worlds.proposals import Proposal
+from nightschool.worlds.proposals import Entity, Proposal
 from nightschool.worlds.rules import compile_rule
 from nightschool.worlds.verdicts import CommittedState, GuardResult, VerdictOutcome, VerdictStatus, verdict_schema
 from nightschool.worlds.world import WorldModel, load_world_from_yaml

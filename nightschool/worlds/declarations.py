@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from nightschool.formats.text import MAX_NAME
-from nightschool.worlds.proposals import Entity as Entity
+from nightschool.worlds.proposals import Entity
 from nightschool.worlds.rules import Rule, compile_assignment, compile_rule
 from nightschool.worlds.verdicts import GuardResult, VerdictStatus
 

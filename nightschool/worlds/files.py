@@ -67,6 +67,8 @@ def read_world(path: Path) -> WorldFile:
         first = min(error.errors(include_url=False), key=lambda one: one["type"] != "extra_forbidden")
         cause = first.get("ctx", {}).get("error")
         problem = str(cause or _PROBLEMS.get(first["type"], first["msg"]))
+        if first["type"] == "extra_forbidden" and not str(first["loc"][-1]).islower():
+            problem += "; keys are in lower case"
         refuse(first["loc"], problem, RuleParseError if isinstance(cause, RuleParseError) else WorldError)
     constraints = [Constraint(**dict(one)) for one in spec.constraints]
     for place, problem in conflicts(spec.transitions, constraints):
@@ -122,7 +124,7 @@ class _Reader:
         if event.tag not in (None, "!", "tag:yaml.org,2002:str"):
             self._refuse(line, f"the tag {event.tag[:60]!r} is not allowed")
         if isinstance(event, yaml.ScalarEvent):
-            is_null = event.implicit[0] and event.value in ("", "~", "null")
+            is_null = event.implicit[0] and event.value in ("", "~", "null", "Null", "NULL")
             node = _Node(None if is_null else event.value, line, 1, 0, _NO_CHILDREN)
         else:
             before, children = self._values, []

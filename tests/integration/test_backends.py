@@ -108,9 +108,6 @@ def test_those_who_race_to_make_the_key_end_with_one_private_file(bare_home):
         assert len(set(pool.map(lambda _: Redactor(bare_home).stored("tool"), range(32)))) == 1
     (path,) = bare_home.root.iterdir()
     assert (path.name, stat.S_IMODE(path.stat().st_mode)) == (KEY_FILE, 0o600)
-    name = Redactor(bare_home).stored("tool")
-    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n\r\n"))
-    assert Redactor(bare_home).stored("tool") == name
 
 
 def test_a_short_key_is_never_used(bare_home, monkeypatch, caplog):

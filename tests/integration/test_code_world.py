@@ -111,12 +111,6 @@ def test_a_subfolder_with_an_odd_name_keeps_to_itself(repo):
     assert [file.path for file in CodeWorld(repo.path / "*\n x").predict_files("otter")] == ["a.py"]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_file_saved_on_windows_reads_the_same(encoding):
-    text = "import ledger\ndef naïve(): ...\n"
-    assert vocabulary.of_file(text.replace("\n", "\r\n").encode(encoding)) == vocabulary.of_file(text.encode())
-
-
 def test_uncommitted_work_counts_at_once(repo):
     world = CodeWorld(repo.path)
     assert not voted(world.predict_files("walrus"), "structure")

@@ -5,7 +5,6 @@ other keys are asked for.
 """
 
 import json
-import uuid
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import compress
@@ -14,6 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from nightschool.formats.drafts import replacing
 from nightschool.memory.index import Array
 from nightschool.planning.code import vocabulary
 from nightschool.planning.code.git import Commit, Repository, Tree
@@ -112,9 +112,5 @@ class Corpus:
             shelf.changed = False
             for name, postings in shelf.fields.items():
                 arrays |= {name: postings.packed, f"{name}_lengths": postings.lengths}
-        draft = file.with_name(f"{uuid.uuid4().hex}.npz")
-        try:
+        with replacing(file) as draft:
             np.savez(draft, allow_pickle=False, **arrays)
-            draft.replace(file)
-        finally:
-            draft.unlink(missing_ok=True)
