@@ -8,10 +8,10 @@ from prefect import Flow, flow
 from pydantic import Field
 
 from nightschool.flows.alerts import alerts_step
+from nightschool.flows.artifact import Artifact, literal, publishing
 from nightschool.flows.budget_chart import daily_chart
 from nightschool.flows.maintenance import spool_step
 from nightschool.flows.parameters import AgentFilter, By, ProjectFilter, Reason
-from nightschool.flows.report import Report, literal, reporting
 from nightschool.flows.schedules import collapsing
 from nightschool.formats.budgets import Level, dollars
 from nightschool.models.advice import Decision
@@ -42,14 +42,14 @@ _BREAKDOWNS: list[tuple[Grouping, ...]] = [("project",), ("project", "agent"), (
 def rollup_budgets(project: ProjectFilter = None, agent: AgentFilter = None, force: Rebuild = False) -> None:
     """Total the new spend, check the live counters against the ledger, and warn of caps that are nearly reached."""
     project, agent = project or None, agent or None
-    with reporting() as report:
-        spool_step(report)
-        with report.step("Budgets"):
-            _roll_up(report, force)
+    with publishing() as artifact:
+        spool_step(artifact)
+        with artifact.step("Budgets"):
+            _roll_up(artifact, force)
             standings = budgets.read_standings(project, agent)
-            _show_standings(report, standings)
-            _show_spending(report, project, agent, day_cap=standings[0].limit)
-        alerts_step(report)
+            _show_standings(artifact, standings)
+            _show_spending(artifact, project, agent, day_cap=standings[0].limit)
+        alerts_step(artifact)
 
 
 @flow(name="raise-budget")
@@ -57,9 +57,9 @@ def raise_budget(
     level: CapLevel, to_usd: Usd, by: By, reason: Reason, name: ScopeName = None, project: ScopeProject = "default"
 ) -> None:
     """Raise a cap and lift its pause. The new cap stays, whatever the settings say, until `restore-budget` is run."""
-    with reporting() as report, report.step("Raise"):
-        decision = Decision(by, reason, report.run)
-        _show_action(report, budgets.raise_cap(Scope.named(level, name, project), to_usd, decision), decision)
+    with publishing() as artifact, artifact.step("Raise"):
+        decision = Decision(by, reason, artifact.run)
+        _show_action(artifact, budgets.raise_cap(Scope.named(level, name, project), to_usd, decision), decision)
 
 
 @flow(name="ack-budget")
@@ -67,9 +67,9 @@ def ack_budget(
     level: CapLevel, by: By, reason: Reason, name: ScopeName = None, project: ScopeProject = "default"
 ) -> None:
     """Lift a pause and leave the cap as it is."""
-    with reporting() as report, report.step("Acknowledge"):
-        decision = Decision(by, reason, report.run)
-        _show_action(report, budgets.lift_pause(Scope.named(level, name, project), decision), decision)
+    with publishing() as artifact, artifact.step("Acknowledge"):
+        decision = Decision(by, reason, artifact.run)
+        _show_action(artifact, budgets.lift_pause(Scope.named(level, name, project), decision), decision)
 
 
 @flow(name="restore-budget")
@@ -77,38 +77,38 @@ def restore_budget(
     level: CapLevel, by: By, reason: Reason, name: ScopeName = None, project: ScopeProject = "default"
 ) -> None:
     """Put a raised cap back to what the settings say."""
-    with reporting() as report, report.step("Restore"):
-        decision = Decision(by, reason, report.run)
-        _show_action(report, budgets.restore_cap(Scope.named(level, name, project), decision), decision)
+    with publishing() as artifact, artifact.step("Restore"):
+        decision = Decision(by, reason, artifact.run)
+        _show_action(artifact, budgets.restore_cap(Scope.named(level, name, project), decision), decision)
 
 
 @flow(name="correct-spend")
 def correct_spend(call: Call, usd: Usd, by: By, reason: Reason) -> None:
     """Replace what one call was charged, such as an unconfirmed or unpriced one."""
-    with reporting() as report, report.step("Correction"):
-        decision = Decision(by, reason, report.run)
-        _show_action(report, budgets.correct_charge(call, usd, decision), decision)
+    with publishing() as artifact, artifact.step("Correction"):
+        decision = Decision(by, reason, artifact.run)
+        _show_action(artifact, budgets.correct_charge(call, usd, decision), decision)
 
 
 FLOWS: list[Flow[..., Any]] = [rollup_budgets, raise_budget, ack_budget, restore_budget, correct_spend]
 
 
-def cycle_step(report: Report, project: str | None, agent: str | None, force: bool) -> None:
-    with report.step("Budgets"):
-        _roll_up(report, force)
-        _show_standings(report, budgets.read_standings(project or None, agent or None))
+def cycle_step(artifact: Artifact, project: str | None, agent: str | None, force: bool) -> None:
+    with artifact.step("Budgets"):
+        _roll_up(artifact, force)
+        _show_standings(artifact, budgets.read_standings(project or None, agent or None))
 
 
-def catch_up_step(report: Report, project: str | None) -> None:
-    with report.step("Budgets"):
-        _roll_up(report, rebuild=False)
+def catch_up_step(artifact: Artifact, project: str | None) -> None:
+    with artifact.step("Budgets"):
+        _roll_up(artifact, rebuild=False)
         if paused := [standing for standing in budgets.read_standings(project or None, None) if standing.paused]:
-            _show_standings(report, paused)
+            _show_standings(artifact, paused)
 
 
-def _roll_up(report: Report, rebuild: bool) -> None:
+def _roll_up(artifact: Artifact, rebuild: bool) -> None:
     rollup = budgets.roll_up_spend(rebuild)
-    report.say(
+    artifact.say(
         f"Ledger entries rolled up: {rollup.entries:,}. "
         f"Overdue holds charged as unconfirmed: {rollup.expired_holds:,}. "
         f"Counters that differed from the ledger, and were repaired: {len(rollup.repairs):,}."
@@ -117,34 +117,34 @@ def _roll_up(report: Report, rebuild: bool) -> None:
         rows = (
             [literal(one.scope), one.period or "total", dollars(one.spent), dollars(one.held)] for one in rollup.repairs
         )
-        report.table(("Scope", "Period", "Spent was off by", "Held was off by"), rows)
+        artifact.table(("Scope", "Period", "Spent was off by", "Held was off by"), rows)
 
 
-def _show_standings(report: Report, standings: list[Standing]) -> None:
+def _show_standings(artifact: Artifact, standings: list[Standing]) -> None:
     shown, hidden = abridged(standings)
     rows = ([one.level, _name(one.project), _name(one.name), *one.cells()] for one in shown)
-    report.table(_headings("cap", "project", "name", *STANDING_HEADINGS), rows)
+    artifact.table(_headings("cap", "project", "name", *STANDING_HEADINGS), rows)
     if hidden:
-        report.say(f"{hidden:,} more tasks are not shown.")
+        artifact.say(f"{hidden:,} more tasks are not shown.")
 
 
-def _show_spending(report: Report, project: str | None, agent: str | None, day_cap: Decimal) -> None:
+def _show_spending(artifact: Artifact, project: str | None, agent: str | None, day_cap: Decimal) -> None:
     spending = budgets.read_spending([_BY_DAY, *_BREAKDOWNS], project, agent)
     if not spending.totals[_BY_DAY]:
-        report.say(f"Nothing was spent in the last {len(spending.days)} days.")
+        artifact.say(f"Nothing was spent in the last {len(spending.days)} days.")
         return
-    report.say(f"### The last {len(spending.days)} days")
+    artifact.say(f"### The last {len(spending.days)} days")
     by_day = dict.fromkeys(spending.days, Decimal(0)) | {row["day"]: row["usd"] for row in spending.totals[_BY_DAY]}
-    report.say(daily_chart(by_day, day_cap))
+    artifact.say(daily_chart(by_day, day_cap))
     for by, totals in spending.totals.items():
-        report.say(f"### By {by[-1].replace('_', ' ')}")
+        artifact.say(f"### By {by[-1].replace('_', ' ')}")
         rows = ([*(_name(row[group]) for group in by), *total_cells(row)] for row in totals)
-        report.table(_headings(*by, *TOTAL_HEADINGS), rows)
+        artifact.table(_headings(*by, *TOTAL_HEADINGS), rows)
 
 
-def _show_action(report: Report, summary: str, decision: Decision) -> None:
-    report.say(literal(summary))
-    report.say(f"By {literal(decision.by)}, because {literal(decision.reason)}.")
+def _show_action(artifact: Artifact, summary: str, decision: Decision) -> None:
+    artifact.say(literal(summary))
+    artifact.say(f"By {literal(decision.by)}, because {literal(decision.reason)}.")
 
 
 def _headings(*names: str) -> list[str]:

@@ -10,10 +10,10 @@ from pydantic import Field
 
 from nightschool.flows import budgets, errors, fleet_models, methods, prompts, routing, steering, worlds
 from nightschool.flows.alerts import alerts_step
+from nightschool.flows.artifact import Artifact, publishing
 from nightschool.flows.lanes import side_by_side
 from nightschool.flows.maintenance import prune_step, spool_step
 from nightschool.flows.parameters import AgentFilter, Force, ProjectFilter
-from nightschool.flows.report import Report, reporting
 from nightschool.flows.schedules import collapsing
 from nightschool.flows.shards import SHARD_FLOW, holding, revival_step, share_out, sole_cycle, work_on
 from nightschool.flows.world_models import refit_step
@@ -23,9 +23,9 @@ from nightschool.tasks.shards import has_new_work
 Shards = Annotated[int, Field(ge=1, le=MAX_SHARDS, description="Into how many flow runs each stage is divided.")]
 Patience = Annotated[float, Field(ge=0, description="Seconds a shard waits for a worker before the cycle does it.")]
 Stage = Literal["learn", "publish"]
-Step = Callable[[Report, str | None, str | None, bool], None]
+Step = Callable[[Artifact, str | None, str | None, bool], None]
 
-# A stage's lanes run side by side. A step keeps to `report.share`, and may build on the steps before it in its lane,
+# A stage's lanes run side by side. A step keeps to `artifact.share`, and may build on the steps before it in its lane,
 # only within one project.
 _STAGES = {
     "learn": (
@@ -47,28 +47,28 @@ def cycle(
     patience: Patience = 30,
 ) -> None:
     """The nightly cycle: every learning step, and maintenance."""
-    with reporting() as report, sole_cycle(report.run, whole=not (project or agent)):
-        spool_step(report)
+    with publishing() as artifact, sole_cycle(artifact.run, whole=not (project or agent)):
+        spool_step(artifact)
         # Starting flow runs takes longer than finding that there is nothing to do.
-        is_shared = shards > 1 and not agent and (force or has_new_work(report.run, project or None))
+        is_shared = shards > 1 and not agent and (force or has_new_work(artifact.run, project or None))
 
-        def run_stage(stage: Stage, report: Report) -> None:
+        def run_stage(stage: Stage, artifact: Artifact) -> None:
             steps = partial(_run_steps, stage, project, agent, force)
             if is_shared:
-                share_out(report, stage, steps, shards, patience, {"project": project, "force": force})
+                share_out(artifact, stage, steps, shards, patience, {"project": project, "force": force})
             else:
-                steps(report)
+                steps(artifact)
 
         # In the order in which they feed each other: prompts are enriched with mined errors and thriving methods.
         side_by_side(
-            report, partial(_run_lane, [budgets.cycle_step], project, agent, force), partial(run_stage, "learn")
+            artifact, partial(_run_lane, [budgets.cycle_step], project, agent, force), partial(run_stage, "learn")
         )
-        errors.patterns_step(report, project, agent)
-        methods.promotion_step(report, project, force)
-        run_stage("publish", report)
-        worlds.cycle_step(report, project, agent, force)
-        prune_step(report)
-        alerts_step(report)
+        errors.patterns_step(artifact, project, agent)
+        methods.promotion_step(artifact, project, force)
+        run_stage("publish", artifact)
+        worlds.cycle_step(artifact, project, agent, force)
+        prune_step(artifact)
+        alerts_step(artifact)
 
 
 @flow(name=SHARD_FLOW)
@@ -76,29 +76,29 @@ def cycle_shard(
     cycle: UUID, stage: Stage, shard: int, shards: Shards, project: ProjectFilter = None, force: Force = False
 ) -> None:
     """One shard of one stage of a cycle. The cycle starts these itself."""
-    with reporting() as report:
-        with holding(str(report.run)):
-            work_on(report, Part(cycle, stage, shard), shards, partial(_run_steps, stage, project, None, force))
-        revival_step(report)
+    with publishing() as artifact:
+        with holding(str(artifact.run)):
+            work_on(artifact, Part(cycle, stage, shard), shards, partial(_run_steps, stage, project, None, force))
+        revival_step(artifact)
 
 
 @flow(name="catch-up")
 @collapsing
 def catch_up(project: ProjectFilter = None) -> None:
     """Between cycles: due refits, error mining, rollups, routing, checks for harm and alerts. It promotes nothing."""
-    with reporting() as report:
-        spool_step(report)
-        revival_step(report)
-        refit_step(report, project, None, force=False)
+    with publishing() as artifact:
+        spool_step(artifact)
+        revival_step(artifact)
+        refit_step(artifact, project, None, force=False)
         for capability in _CAPABILITIES:
-            capability.catch_up_step(report, project)
-        alerts_step(report)
+            capability.catch_up_step(artifact, project)
+        alerts_step(artifact)
 
 
-def _run_steps(stage: Stage, project: str | None, agent: str | None, force: bool, report: Report) -> None:
-    side_by_side(report, *(partial(_run_lane, lane, project, agent, force) for lane in _STAGES[stage]))
+def _run_steps(stage: Stage, project: str | None, agent: str | None, force: bool, artifact: Artifact) -> None:
+    side_by_side(artifact, *(partial(_run_lane, lane, project, agent, force) for lane in _STAGES[stage]))
 
 
-def _run_lane(lane: Sequence[Step], project: str | None, agent: str | None, force: bool, report: Report) -> None:
+def _run_lane(lane: Sequence[Step], project: str | None, agent: str | None, force: bool, artifact: Artifact) -> None:
     for step in lane:
-        step(report, project, agent, force)
+        step(artifact, project, agent, force)

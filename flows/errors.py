@@ -6,9 +6,9 @@ from typing import Any
 from prefect import Flow, flow
 
 from nightschool.flows.alerts import alerts_step
+from nightschool.flows.artifact import Artifact, literal, publishing
 from nightschool.flows.maintenance import spool_step
 from nightschool.flows.parameters import AgentFilter, Force, ProjectFilter
-from nightschool.flows.report import Report, literal, reporting
 from nightschool.flows.schedules import collapsing
 from nightschool.models.errors import Pattern
 from nightschool.tasks.errors import mine_failures, survey_patterns
@@ -21,50 +21,50 @@ _PATTERN_LENGTH = 200
 @collapsing
 def mine_errors(project: ProjectFilter = None, agent: AgentFilter = None, force: Force = False) -> None:
     """Group new failures into patterns, tell the agents about them, and send an event for each critical one."""
-    with reporting() as report:
-        spool_step(report)
-        cycle_step(report, project, agent, force)
-        alerts_step(report)
+    with publishing() as artifact:
+        spool_step(artifact)
+        cycle_step(artifact, project, agent, force)
+        alerts_step(artifact)
 
 
 FLOWS: list[Flow[..., Any]] = [mine_errors]
 
 
-def cycle_step(report: Report, project: str | None, agent: str | None, force: bool) -> None:
-    """Patterns span agents, so `agent` narrows only the report."""
-    mining_step(report, project, agent, force)
-    patterns_step(report, project, agent)
+def cycle_step(artifact: Artifact, project: str | None, agent: str | None, force: bool) -> None:
+    """Patterns span agents, so `agent` narrows only the artifact."""
+    mining_step(artifact, project, agent, force)
+    patterns_step(artifact, project, agent)
 
 
-def mining_step(report: Report, project: str | None, agent: str | None, force: bool) -> None:
-    with report.step("Errors"):
-        taken, problems = mine_failures(project or None, force, report.share)
-        report.count({"New failures mined": taken})
+def mining_step(artifact: Artifact, project: str | None, agent: str | None, force: bool) -> None:
+    with artifact.step("Errors"):
+        taken, problems = mine_failures(project or None, force, artifact.share)
+        artifact.count({"New failures mined": taken})
         for name, problem in problems.items():
-            report.fail(f"the failures of project {name!r}: {problem}")
+            artifact.fail(f"the failures of project {name!r}: {problem}")
 
 
-def patterns_step(report: Report, project: str | None, agent: str | None) -> None:
-    with report.step("Error patterns"):
+def patterns_step(artifact: Artifact, project: str | None, agent: str | None) -> None:
+    with artifact.step("Error patterns"):
         survey = survey_patterns(project or None, agent or None)
         if survey.top:
-            _section(report, "Top patterns", survey.top)
-            _section(report, "New in the last 24 hours", survey.new)
-            _section(report, "Rising: spikes and regressions", survey.rising)
+            _section(artifact, "Top patterns", survey.top)
+            _section(artifact, "New in the last 24 hours", survey.new)
+            _section(artifact, "Rising: spikes and regressions", survey.rising)
         else:
-            report.say("None.")
+            artifact.say("None.")
 
 
-def catch_up_step(report: Report, project: str | None) -> None:
-    cycle_step(report, project, None, force=False)
+def catch_up_step(artifact: Artifact, project: str | None) -> None:
+    cycle_step(artifact, project, None, force=False)
 
 
-def _section(report: Report, title: str, patterns: list[Pattern]) -> None:
-    report.say(f"### {title}")
+def _section(artifact: Artifact, title: str, patterns: list[Pattern]) -> None:
+    artifact.say(f"### {title}")
     if patterns:
-        report.table(_HEADINGS, map(_row, patterns))
+        artifact.table(_HEADINGS, map(_row, patterns))
     else:
-        report.say("None.")
+        artifact.say("None.")
 
 
 def _row(pattern: Pattern) -> list[str]:

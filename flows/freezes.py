@@ -6,8 +6,8 @@ from prefect import Flow, flow
 from pydantic import Field
 
 from nightschool.flows.alerts import alerts_step
+from nightschool.flows.artifact import literal, publishing
 from nightschool.flows.parameters import By, Reason
-from nightschool.flows.report import literal, reporting
 from nightschool.models.advice import Decision
 from nightschool.tasks.freezes import set_frozen
 
@@ -30,11 +30,11 @@ FLOWS: list[Flow[..., Any]] = [freeze_project, unfreeze_project]
 
 
 def _set(project: str, frozen: bool, by: str, reason: str) -> None:
-    with reporting() as report:
-        with report.step("Freeze"):
+    with publishing() as artifact:
+        with artifact.step("Freeze"):
             state = "frozen" if frozen else "not frozen"
-            if set_frozen(project, frozen, Decision(by, reason, report.run)):
-                report.say(f"{literal(project)} is now {state}, by {literal(by)}, because {literal(reason)}.")
+            if set_frozen(project, frozen, Decision(by, reason, artifact.run)):
+                artifact.say(f"{literal(project)} is now {state}, by {literal(by)}, because {literal(reason)}.")
             else:
-                report.say(f"{literal(project)} is {state}, as it was before.")
-        alerts_step(report)
+                artifact.say(f"{literal(project)} is {state}, as it was before.")
+        alerts_step(artifact)

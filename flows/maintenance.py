@@ -2,7 +2,7 @@
 
 from prefect import flow
 
-from nightschool.flows.report import Report, reporting
+from nightschool.flows.artifact import Artifact, publishing
 from nightschool.flows.schedules import collapsing
 from nightschool.tasks.maintenance import ship_spool
 from nightschool.tasks.retention import delete_old_rows, delete_old_runs
@@ -14,21 +14,21 @@ TAG = "nightschool"  # Every deployment bears it, so that its runs can be told f
 @collapsing
 def maintain() -> None:
     """Ship events that dead agents left in the spool, and delete old events, advice and flow runs."""
-    with reporting() as report:
-        spool_step(report)
-        prune_step(report)
+    with publishing() as artifact:
+        spool_step(artifact)
+        prune_step(artifact)
 
 
-def spool_step(report: Report) -> None:
-    with report.step("Spool"):
+def spool_step(artifact: Artifact) -> None:
+    with artifact.step("Spool"):
         sweep = ship_spool()
-        report.say(f"Waiting events shipped: {sweep.events:,}.")
+        artifact.say(f"Waiting events shipped: {sweep.events:,}.")
         for problem in sweep.unreadable:
-            report.fail(problem)
+            artifact.fail(problem)
 
 
-def prune_step(report: Report) -> None:
-    with report.step("Old rows deleted"):
-        report.count(delete_old_rows())
-    with report.step("Old flow runs deleted"):
-        report.count({"Runs": delete_old_runs(TAG)})
+def prune_step(artifact: Artifact) -> None:
+    with artifact.step("Old rows deleted"):
+        artifact.count(delete_old_rows())
+    with artifact.step("Old flow runs deleted"):
+        artifact.count({"Runs": delete_old_runs(TAG)})

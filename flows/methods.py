@@ -7,9 +7,9 @@ from prefect import Flow, flow
 from pydantic import Field
 
 from nightschool.flows.alerts import alerts_step
+from nightschool.flows.artifact import Artifact, literal, publishing
 from nightschool.flows.maintenance import spool_step
 from nightschool.flows.parameters import AgentFilter, By, Force, Project, ProjectFilter, Reason
-from nightschool.flows.report import Report, literal, reporting
 from nightschool.flows.schedules import collapsing
 from nightschool.models.advice import Decision
 from nightschool.tasks.method_learning import Action, Round
@@ -32,10 +32,10 @@ _TEXT_LENGTH = 200
 @collapsing
 def promote_patterns(project: ProjectFilter = None, agent: AgentFilter = None, force: Force = False) -> None:
     """Mine fixes, review every method, promote what works, embed what is new and publish the search index."""
-    with reporting() as report:
-        spool_step(report)
-        cycle_step(report, project, agent, force)
-        alerts_step(report)
+    with publishing() as artifact:
+        spool_step(artifact)
+        cycle_step(artifact, project, agent, force)
+        alerts_step(artifact)
 
 
 @flow(name="approve-method")
@@ -53,77 +53,77 @@ def demote_method(method: MethodId, by: By, reason: Reason, project: Project = "
 FLOWS: list[Flow[..., Any]] = [promote_patterns, approve_method, demote_method]
 
 
-def cycle_step(report: Report, project: str | None, agent: str | None, force: bool) -> None:
+def cycle_step(artifact: Artifact, project: str | None, agent: str | None, force: bool) -> None:
     """Methods span agents, so `agent` narrows nothing. `force` also takes the projects with nothing new."""
-    review_step(report, project, agent, force)
-    promotion_step(report, project, force)
-    index_step(report, project, agent, force)
+    review_step(artifact, project, agent, force)
+    promotion_step(artifact, project, force)
+    index_step(artifact, project, agent, force)
 
 
-def review_step(report: Report, project: str | None, agent: str | None, force: bool) -> None:
-    with report.step("Methods"):
-        done = review_methods(project or None, report.share, force)
-        report.count({"Methods mined or moved": len(done.changes), "Approaches embedded": done.embedded})
+def review_step(artifact: Artifact, project: str | None, agent: str | None, force: bool) -> None:
+    with artifact.step("Methods"):
+        done = review_methods(project or None, artifact.share, force)
+        artifact.count({"Methods mined or moved": len(done.changes), "Approaches embedded": done.embedded})
         if done.changes:
-            _changes(report, done.changes)
-        _problems(report, done)
+            _changes(artifact, done.changes)
+        _problems(artifact, done)
 
 
-def index_step(report: Report, project: str | None, agent: str | None, force: bool) -> None:
-    with report.step("Method indexes"):
-        done = publish_methods(project or None, report.share, force)
-        _publications(report, done)
-        _problems(report, done)
+def index_step(artifact: Artifact, project: str | None, agent: str | None, force: bool) -> None:
+    with artifact.step("Method indexes"):
+        done = publish_methods(project or None, artifact.share, force)
+        _publications(artifact, done)
+        _problems(artifact, done)
 
 
-def promotion_step(report: Report, project: str | None, force: bool) -> None:
-    with report.step("Global methods"):
+def promotion_step(artifact: Artifact, project: str | None, force: bool) -> None:
+    with artifact.step("Global methods"):
         done = promote_methods(project or None, force)
-        _changes(report, done.changes)
+        _changes(artifact, done.changes)
         if done.reuse_patterns:
-            report.say(f"### Reuse patterns: {len(done.reuse_patterns):,}")
+            artifact.say(f"### Reuse patterns: {len(done.reuse_patterns):,}")
             rows = (
                 [literal(one.project), literal(one.id), f"{one.tasks:,}", literal(shorten(one.text, _TEXT_LENGTH))]
                 for one in done.reuse_patterns[:_SHOWN]
             )
-            report.table(("Project", "Method", "Tasks solved", "Text"), rows)
-        _problems(report, done)
+            artifact.table(("Project", "Method", "Tasks solved", "Text"), rows)
+        _problems(artifact, done)
 
 
-def catch_up_step(report: Report, project: str | None) -> None:
+def catch_up_step(artifact: Artifact, project: str | None) -> None:
     """A global method can harm any project, so `project` does not narrow the check."""
-    with report.step("Methods"):
-        _changes(report, check_promotions())
+    with artifact.step("Methods"):
+        _changes(artifact, check_promotions())
 
 
 def _decide(action: Action, project: str, method: str, by: str, reason: str) -> None:
-    with reporting() as report:
-        with report.step("Methods"):
-            report.say(literal(decide_on_method(action, project, method, Decision(by, reason, report.run))))
-        alerts_step(report)
+    with publishing() as artifact:
+        with artifact.step("Methods"):
+            artifact.say(literal(decide_on_method(action, project, method, Decision(by, reason, artifact.run))))
+        alerts_step(artifact)
 
 
-def _changes(report: Report, changes: list[Change]) -> None:
+def _changes(artifact: Artifact, changes: list[Change]) -> None:
     if changes:
         rows = ([literal(change.project), literal(change.id), change.what, change.why] for change in changes)
-        report.table(("Project", "Method", "Change", "Why"), rows)
+        artifact.table(("Project", "Method", "Change", "Why"), rows)
     else:
-        report.say("No method changed.")
+        artifact.say("No method changed.")
 
 
-def _problems(report: Report, done: Round) -> None:
+def _problems(artifact: Artifact, done: Round) -> None:
     for name, problem in done.problems.items():
-        report.fail(f"the methods of project {name!r}: {problem}")
+        artifact.fail(f"the methods of project {name!r}: {problem}")
 
 
-def _publications(report: Report, done: Round) -> None:
-    report.count({"Texts embedded": done.embedded})
+def _publications(artifact: Artifact, done: Round) -> None:
+    artifact.count({"Texts embedded": done.embedded})
     if done.text_only_because:
-        report.say(f"New methods are searched by text only: {literal(done.text_only_because)}")
+        artifact.say(f"New methods are searched by text only: {literal(done.text_only_because)}")
     rows = [
         [literal(one.project), str(one.version), f"{one.methods:,}", literal(one.embedder or "text only")]
         for one in done.publications
         if one.version and one.methods
     ]
     if rows:
-        report.table(("Project", "Index version", "Methods", "Embedder"), rows)
+        artifact.table(("Project", "Index version", "Methods", "Embedder"), rows)

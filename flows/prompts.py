@@ -7,8 +7,8 @@ from prefect import Flow, flow
 from pydantic import Field
 
 from nightschool.flows.alerts import alerts_step
+from nightschool.flows.artifact import Artifact, literal, publishing
 from nightschool.flows.parameters import By, Force, ProjectFilter, Reason
-from nightschool.flows.report import Report, literal, reporting
 from nightschool.flows.schedules import collapsing
 from nightschool.formats import prompt_results
 from nightschool.models.advice import Decision
@@ -38,9 +38,9 @@ _MAX_LINE = 1_000
 @collapsing
 def evaluate_prompts(project: ProjectFilter = None, force: Force = False) -> None:
     """Decide the running tests of prompts, and start new ones on a share of the idle prompts, or with force on all."""
-    with reporting() as report:
-        cycle_step(report, project, None, force)
-        alerts_step(report)
+    with publishing() as artifact:
+        cycle_step(artifact, project, None, force)
+        alerts_step(artifact)
 
 
 @flow(name="approve-prompt")
@@ -88,41 +88,41 @@ FLOWS: list[Flow[..., Any]] = [
 
 
 def _act(action: prompt_actions.Action[...], project: str, name: str, by: str, reason: str, *given: int | None) -> None:
-    with reporting() as report, report.step("Prompts"):
-        result = act_on_prompt(action, project, name, Decision(by, reason, report.run), *given)
-        report.say(f"{literal(name)}: {result}.")
-        report.say(f"Decided by {literal(by)}, because {literal(reason)}.")
+    with publishing() as artifact, artifact.step("Prompts"):
+        result = act_on_prompt(action, project, name, Decision(by, reason, artifact.run), *given)
+        artifact.say(f"{literal(name)}: {result}.")
+        artifact.say(f"Decided by {literal(by)}, because {literal(reason)}.")
 
 
-def cycle_step(report: Report, project: str | None, agent: str | None, force: bool) -> None:
+def cycle_step(artifact: Artifact, project: str | None, agent: str | None, force: bool) -> None:
     """A prompt belongs to a project and not to an agent, so `agent` narrows nothing here."""
-    project, run, share = project or None, report.run, report.share
-    with report.step("Prompts"):
+    project, run, share = project or None, artifact.run, artifact.share
+    with artifact.step("Prompts"):
         failures = judge_tests(project, run, False, share)
         failures += start_tests(choose_prompts(project, force, run, share), run)
         news = read_news(project, run, share)
-        report.count({"Prompt tests started or weighed": len(news)})
-        _tell(report, news, failures, "No test is running, and none was started.")
+        artifact.count({"Prompt tests started or weighed": len(news)})
+        _tell(artifact, news, failures, "No test is running, and none was started.")
         if share.number == 1:  # It covers every project, so one shard does it.
             prune_prompt_rows()
 
 
-def catch_up_step(report: Report, project: str | None) -> None:
-    with report.step("Prompts"):
-        failures = judge_tests(project or None, report.run, harm_only=True)
-        _tell(report, read_news(project or None, report.run), failures, "No variant was stopped.")
+def catch_up_step(artifact: Artifact, project: str | None) -> None:
+    with artifact.step("Prompts"):
+        failures = judge_tests(project or None, artifact.run, harm_only=True)
+        _tell(artifact, read_news(project or None, artifact.run), failures, "No variant was stopped.")
 
 
-def _tell(report: Report, news: list[News], failures: list[str], otherwise: str) -> None:
+def _tell(artifact: Artifact, news: list[News], failures: list[str], otherwise: str) -> None:
     if news:
-        report.table(_HEADINGS, map(_row, news))
+        artifact.table(_HEADINGS, map(_row, news))
     else:
-        report.say(otherwise)
+        artifact.say(otherwise)
     for item in news[:_MAX_DIFFS]:
-        report.say(f"{literal(item.trial.name)} in {literal(item.trial.project)}:")
-        report.say(_fenced(item.diff))
+        artifact.say(f"{literal(item.trial.name)} in {literal(item.trial.project)}:")
+        artifact.say(_fenced(item.diff))
     for failure in failures:
-        report.fail(failure)
+        artifact.fail(failure)
 
 
 def _row(item: News) -> list[str]:

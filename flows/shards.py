@@ -18,7 +18,7 @@ from prefect.runtime import flow_run
 from prefect.states import Cancelled, Crashed
 
 from nightschool.exceptions import StoreUnavailable
-from nightschool.flows.report import Report, literal
+from nightschool.flows.artifact import Artifact, literal
 from nightschool.models.leases import lease
 from nightschool.models.shards import Part, Progress, Result, Share
 from nightschool.tasks import shards
@@ -29,7 +29,7 @@ SHARD_FLOW = "cycle-shard"
 _POLL_SECONDS = 0.5
 _OUTAGE_SECONDS = 60
 
-Steps = Callable[[Report], None]
+Steps = Callable[[Artifact], None]
 
 
 @contextmanager
@@ -51,30 +51,30 @@ def sole_cycle(run: UUID, *, whole: bool) -> Iterator[None]:
         shards.end_cycle(run, whole)
 
 
-def work_on(report: Report, part: Part, of: int, steps: Steps) -> None:
+def work_on(artifact: Artifact, part: Part, of: int, steps: Steps) -> None:
     """Do one shard and record how it went, unless another run has taken it."""
-    if not shards.take_shard(part, report.run):
-        report.say(f"Shard {part.number} needs nothing: another run has taken it.")
+    if not shards.take_shard(part, artifact.run):
+        artifact.say(f"Shard {part.number} needs nothing: another run has taken it.")
         return
     # Under the cycle's id, every attempt finds what the one before it has published.
-    own, started = Report(part.cycle, Share(part.number, of)), time.monotonic()
+    own, started = Artifact(part.cycle, Share(part.number, of)), time.monotonic()
     steps(own)
     by = f"{flow_run.get_name()} on {os.environ.get('PREFECT__WORKER_NAME') or os.uname().nodename}"
     seconds = time.monotonic() - started
     shards.finish_shard(part, Result(totals=own.totals, failures=own.failures, by=by, seconds=seconds))
-    report.say(f"# Shard {part.number} of {of}: {part.stage}")
-    report.blocks += own.blocks
-    if report.run != part.cycle:  # The cycle reads every shard's failures from the store.
-        report.failures += own.failures
+    artifact.say(f"# Shard {part.number} of {of}: {part.stage}")
+    artifact.blocks += own.blocks
+    if artifact.run != part.cycle:  # The cycle reads every shard's failures from the store.
+        artifact.failures += own.failures
 
 
-def revival_step(report: Report) -> None:
+def revival_step(artifact: Artifact) -> None:
     """It has a section only when it has news."""
-    with report.step("Interrupted cycles"):
+    with artifact.step("Interrupted cycles"):
         for name in shards.revive_cycle():
-            report.say(f"The cycle {literal(name)} was killed, and is scheduled again.")
-    if report.blocks[-1].startswith("## "):
-        report.blocks.pop()
+            artifact.say(f"The cycle {literal(name)} was killed, and is scheduled again.")
+    if artifact.blocks[-1].startswith("## "):
+        artifact.blocks.pop()
 
 
 @dataclass
@@ -86,16 +86,16 @@ class _Offer:
     lapses_at: float
 
 
-def share_out(report: Report, stage: str, steps: Steps, count: int, patience: float, form: dict[str, Any]) -> None:
+def share_out(artifact: Artifact, stage: str, steps: Steps, count: int, patience: float, form: dict[str, Any]) -> None:
     """Offer each shard as a flow run, wait until all are done, and sum them up.
 
     This run does any shard that none has begun after `patience` seconds, so it never waits for a slot that it holds.
     """
-    with report.step(f"Shards: {stage}"):
-        shards.plan_stage(report.run, stage, count)
+    with artifact.step(f"Shards: {stage}"):
+        shards.plan_stage(artifact.run, stage, count)
         offers: dict[Part, _Offer] = {}
-        details = Report(report.run)
-        while _any_unfinished(parts := _look(report.run, stage)):
+        details = Artifact(artifact.run)
+        while _any_unfinished(parts := _look(artifact.run, stage)):
             free = [one for one in parts if not (one.result or one.taken_by)]
             for one in free:
                 if one.part not in offers or offers[one.part].attempts != one.attempts:
@@ -107,8 +107,8 @@ def share_out(report: Report, stage: str, steps: Steps, count: int, patience: fl
                 work_on(details, lapsed[-1], count, steps)
             else:
                 time.sleep(_POLL_SECONDS)
-        _sum_up(report, parts)
-        report.blocks += details.blocks
+        _sum_up(artifact, parts)
+        artifact.blocks += details.blocks
 
 
 def _any_unfinished(parts: list[Progress]) -> bool:
@@ -159,17 +159,17 @@ def _end(run: UUID, only_if: Callable[[State[Any]], bool], state: State[Any]) ->
             client.set_flow_run_state(run, state, force=True)
 
 
-def _sum_up(report: Report, parts: list[Progress]) -> None:
+def _sum_up(artifact: Artifact, parts: list[Progress]) -> None:
     results = [(one, one.result) for one in parts if one.result]
     totals: Counter[str] = Counter()
     for _, result in results:
         totals.update(result["totals"])
-    report.count(totals)
+    artifact.count(totals)
     rows = (
         map(str, (one.part.number, literal(it["by"]), one.attempts, round(it["seconds"], 1), len(it["failures"])))
         for one, it in results
     )
-    report.table(("Shard", "Run", "Attempts", "Seconds", "Failures"), map(list, rows))
+    artifact.table(("Shard", "Run", "Attempts", "Seconds", "Failures"), map(list, rows))
     for _, result in results:
         for failure in result["failures"]:
-            report.fail(failure)
+            artifact.fail(failure)

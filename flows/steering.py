@@ -5,8 +5,8 @@ from typing import Any
 from prefect import Flow, flow
 
 from nightschool.flows.alerts import alerts_step
+from nightschool.flows.artifact import Artifact, literal, publishing
 from nightschool.flows.parameters import Agent, AgentFilter, By, Force, Project, ProjectFilter, Reason
-from nightschool.flows.report import Report, literal, reporting
 from nightschool.flows.schedules import collapsing
 from nightschool.formats import steering_results as results
 from nightschool.models.advice import Decision
@@ -21,9 +21,9 @@ _MAX_TRIALS = 100
 @collapsing
 def review_steering(project: ProjectFilter = None, agent: AgentFilter = None, force: Force = False) -> None:
     """Compare logged scores with what happened, decide running trials, and check rollouts for harm."""
-    with reporting() as report:
-        cycle_step(report, project, agent, force)
-        alerts_step(report)
+    with publishing() as artifact:
+        cycle_step(artifact, project, agent, force)
+        alerts_step(artifact)
 
 
 @flow(name="trial-steering")
@@ -48,53 +48,53 @@ FLOWS: list[Flow[..., Any]] = [review_steering, trial_steering, approve_steering
 
 
 def _act(action: steering_actions.Action, project: str, agent: str, by: str, reason: str) -> None:
-    with reporting() as report:
-        with report.step("Steering"):
-            _tell(report, act_on_steering(action, project, agent, Decision(by, reason, report.run)))
-            report.say(f"Decided by {literal(by)}, because {literal(reason)}.")
-        alerts_step(report)
+    with publishing() as artifact:
+        with artifact.step("Steering"):
+            _tell(artifact, act_on_steering(action, project, agent, Decision(by, reason, artifact.run)))
+            artifact.say(f"Decided by {literal(by)}, because {literal(reason)}.")
+        alerts_step(artifact)
 
 
-def cycle_step(report: Report, project: str | None, agent: str | None, force: bool) -> None:
-    with report.step("Steering"):
-        _judge(report, project or None, agent or None, harm_only=False)
-        reviews, failures = review_agents(project or None, agent or None, force, report.share)
-        report.count({"Agents in shadow whose logged scores were reviewed": len(reviews)})
+def cycle_step(artifact: Artifact, project: str | None, agent: str | None, force: bool) -> None:
+    with artifact.step("Steering"):
+        _judge(artifact, project or None, agent or None, harm_only=False)
+        reviews, failures = review_agents(project or None, agent or None, force, artifact.share)
+        artifact.count({"Agents in shadow whose logged scores were reviewed": len(reviews)})
         if reviews:
             rows = (
                 [*map(literal, (*name, one["backend"] or "-")), *results.review_cells(one), results.review_result(one)]
                 for name, one in reviews.items()
             )
-            report.table(("Project", "Agent", "Backend", *results.REVIEW_HEADINGS, "Review"), rows)
+            artifact.table(("Project", "Agent", "Backend", *results.REVIEW_HEADINGS, "Review"), rows)
         for failure in failures:
-            report.fail(failure)
-        if report.share.number == 1:  # It covers every agent, so one shard does it.
+            artifact.fail(failure)
+        if artifact.share.number == 1:  # It covers every agent, so one shard does it.
             prune_steering_rows(project or None)
 
 
-def catch_up_step(report: Report, project: str | None) -> None:
-    with report.step("Steering"):
-        _judge(report, project or None, None, harm_only=True)
+def catch_up_step(artifact: Artifact, project: str | None) -> None:
+    with artifact.step("Steering"):
+        _judge(artifact, project or None, None, harm_only=True)
 
 
-def _judge(report: Report, project: str | None, agent: str | None, *, harm_only: bool) -> None:
-    trials, failures = judge_steering(project, agent, report.run, harm_only, report.share)
+def _judge(artifact: Artifact, project: str | None, agent: str | None, *, harm_only: bool) -> None:
+    trials, failures = judge_steering(project, agent, artifact.run, harm_only, artifact.share)
     if not trials and not failures:
-        report.say("No harm was found." if harm_only else "No agent is steered.")
+        artifact.say("No harm was found." if harm_only else "No agent is steered.")
     # Those that have just ended come first, so that the limit never hides one.
     for trial in sorted(trials, key=lambda trial: trial.is_open)[:_MAX_TRIALS]:
-        _tell(report, trial)
+        _tell(artifact, trial)
     if len(trials) > _MAX_TRIALS:
-        report.say(f"`nightschool steer status` shows the other {len(trials) - _MAX_TRIALS:,}.")
+        artifact.say(f"`nightschool steer status` shows the other {len(trials) - _MAX_TRIALS:,}.")
     for failure in failures:
-        report.fail(failure)
+        artifact.fail(failure)
 
 
-def _tell(report: Report, trial: Trial) -> None:
+def _tell(artifact: Artifact, trial: Trial) -> None:
     who, state = f"{literal(trial.agent)} in {literal(trial.project)}", trial.state.replace("_", " ")
-    report.say(f"{who}, trial {trial.number}: **{state}**: {trial.reason}.")
+    artifact.say(f"{who}, trial {trial.number}: **{state}**: {trial.reason}.")
     if trial.evidence:
-        report.say(results.lift(trial.evidence))
-        report.table(results.ARM_HEADINGS, results.arm_rows(trial.evidence))
+        artifact.say(results.lift(trial.evidence))
+        artifact.table(results.ARM_HEADINGS, results.arm_rows(trial.evidence))
     if trial.watch:
-        report.say(results.watch(trial.watch))
+        artifact.say(results.watch(trial.watch))

@@ -3,8 +3,8 @@
 from prefect import flow
 
 from nightschool.flows import fleet_models
+from nightschool.flows.artifact import Artifact, literal, publishing
 from nightschool.flows.parameters import Agent, AgentFilter, By, Force, Project, ProjectFilter, Reason
-from nightschool.flows.report import Report, literal, reporting
 from nightschool.flows.schedules import collapsing
 from nightschool.formats.world_models import BASELINE
 from nightschool.models.advice import Decision
@@ -19,36 +19,36 @@ _HEADINGS = ("Project", "Agent", "Why", "Stage", "Transitions", "Model", "Held-o
 @collapsing
 def refit(project: ProjectFilter = None, agent: AgentFilter = None, force: Force = False) -> None:
     """Refit the world models that are due, and publish those that beat doing nothing on held-out tasks."""
-    with reporting() as report:
-        refit_step(report, project, agent, force)
-        fleet_models.cycle_step(report, project, agent, force)
+    with publishing() as artifact:
+        refit_step(artifact, project, agent, force)
+        fleet_models.cycle_step(artifact, project, agent, force)
 
 
 @flow(name="rollback-world-model")
 def rollback_world_model(agent: Agent, by: By, reason: Reason, project: Project = "default") -> None:
     """Serve an agent's previous world model, and hold it until someone releases it."""
-    with reporting() as report, report.step("Rollback"):
-        moved = roll_back_model(project, agent, Decision(by, reason, report.run))
-        report.say(f"{literal(by)} rolled {literal(agent)} back {moved}, because {literal(reason)}.")
-        report.say("This holds until `release-world-model` is run.")
+    with publishing() as artifact, artifact.step("Rollback"):
+        moved = roll_back_model(project, agent, Decision(by, reason, artifact.run))
+        artifact.say(f"{literal(by)} rolled {literal(agent)} back {moved}, because {literal(reason)}.")
+        artifact.say("This holds until `release-world-model` is run.")
 
 
 @flow(name="release-world-model")
 def release_world_model(agent: Agent, by: By, reason: Reason, project: Project = "default") -> None:
     """End a rollback's hold, and serve the agent's newest world model."""
-    with reporting() as report, report.step("Release"):
-        moved = release_model(project, agent, Decision(by, reason, report.run))
-        report.say(f"{literal(by)} released {literal(agent)} {moved}, because {literal(reason)}.")
+    with publishing() as artifact, artifact.step("Release"):
+        moved = release_model(project, agent, Decision(by, reason, artifact.run))
+        artifact.say(f"{literal(by)} released {literal(agent)} {moved}, because {literal(reason)}.")
 
 
-def refit_step(report: Report, project: str | None, agent: str | None, force: bool) -> None:
-    with report.step("World models"):
-        survey = find_due_agents(project or None, agent or None, force, report.share)
+def refit_step(artifact: Artifact, project: str | None, agent: str | None, force: bool) -> None:
+    with artifact.step("World models"):
+        survey = find_due_agents(project or None, agent or None, force, artifact.share)
         results: list[Refit] = []
         for start in range(0, len(survey.due), _BATCH):
-            results += refit_agents(survey.due[start : start + _BATCH], force, report.run)
+            results += refit_agents(survey.due[start : start + _BATCH], force, artifact.run)
         rows = [_row(result) for result in results if result.evidence]
-        report.count(
+        artifact.count(
             {
                 "Agents refitted": len(rows),
                 "Up to date": survey.up_to_date,
@@ -56,10 +56,10 @@ def refit_step(report: Report, project: str | None, agent: str | None, force: bo
             }
         )
         if rows:
-            report.table(_HEADINGS, rows)
+            artifact.table(_HEADINGS, rows)
         for result in results:
             if result.error:
-                report.fail(f"agent {result.agent!r} in project {result.project!r}: {result.error}")
+                artifact.fail(f"agent {result.agent!r} in project {result.project!r}: {result.error}")
 
 
 def _row(result: Refit) -> list[str]:

@@ -30,7 +30,7 @@ def literal(text: object) -> str:
     return f"{fence}{pad}{shown}{pad}{fence}"
 
 
-class Report:
+class Artifact:
     """In a shard, `run` is the cycle's id, and `share` says which projects and agents are this run's to work on."""
 
     def __init__(self, run: UUID, share: Share = WHOLE) -> None:
@@ -61,7 +61,7 @@ class Report:
 
     @contextmanager
     def step(self, title: str) -> Iterator[None]:
-        """A section of the report. An error in it does not stop the steps after it."""
+        """A section of the artifact. An error in it does not stop the steps after it."""
         self.say(f"## {title}")
         started = time.monotonic()
         try:
@@ -76,16 +76,16 @@ class Report:
 
 
 @contextmanager
-def reporting() -> Iterator[Report]:
-    """Collect the current flow run's report, publish it, and fail the run if any step failed."""
-    flow, report = str(flow_run.get_flow_name()), Report(UUID(flow_run.get_id()))
+def publishing() -> Iterator[Artifact]:
+    """Collect the current flow run's artifact, publish it, and fail the run if any step failed."""
+    flow, artifact = str(flow_run.get_flow_name()), Artifact(UUID(flow_run.get_id()))
     # Steps read rows by the hundred thousand. At the usual 700, looking for cycles among them doubles the cost.
     gc.set_threshold(100_000)
     check_store()
-    yield report
-    create_markdown_artifact("\n\n".join(report.blocks), key=flow, description="What changed, and why")
-    more = [f"and {unnamed:,} more"] if (unnamed := len(report.failures) - _NAMED_FAILURES) > 0 else []
-    error = "; ".join(report.failures[:_NAMED_FAILURES] + more) or None
-    note_run(flow, report.run, error)
+    yield artifact
+    create_markdown_artifact("\n\n".join(artifact.blocks), key=flow, description="What changed, and why")
+    more = [f"and {unnamed:,} more"] if (unnamed := len(artifact.failures) - _NAMED_FAILURES) > 0 else []
+    error = "; ".join(artifact.failures[:_NAMED_FAILURES] + more) or None
+    note_run(flow, artifact.run, error)
     if error:
         raise NightschoolError(error)
