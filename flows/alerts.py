@@ -12,4 +12,4 @@ def alerts_step(artifact: Artifact) -> None:
         if not deployment.get_id() and (pool := find_work_pool()):
             artifact.say(f"Alerts wait for the next run on the work pool {literal(pool)}.")
         else:
-            artifact.say(f"Alerts sent as Prefect events: {send_alerts():,}.")
+            artifact.count({"Alerts sent as Prefect events": send_alerts()})

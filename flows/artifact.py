@@ -17,17 +17,28 @@ from nightschool.formats.text import free_text, printable
 from nightschool.models.shards import WHOLE, Share
 from nightschool.tasks.maintenance import check_store, note_run
 
-_MAX_ROWS = 500
+# Rows of a table: of one that says what a run did, and of one that only gives context.
+FULL = 500
+BRIEF = 20
+
 _NAMED_FAILURES = 5
 _SLOW_SECONDS = 1
 
 
+def fence(text: str, shortest: int) -> str:
+    """A run of backticks that nothing in the text can close."""
+    return "`" * max(shortest, 1 + max(map(len, re.findall("`+", text)), default=0))
+
+
 def literal(text: object) -> str:
-    """Users' text as a code span, in which Markdown and HTML mean nothing. Safe in a table cell."""
-    shown = re.sub(r"(\\*)\|", r"\1\1\\|", printable(text))
-    fence = "`" * (1 + max(map(len, re.findall("`+", shown)), default=0))
-    pad = " " if len(fence) > 1 or not shown else ""
-    return f"{fence}{pad}{shown}{pad}{fence}"
+    """Users' text as a code span, in which Markdown and HTML mean nothing."""
+    ticks = fence(shown := printable(text), 1)
+    pad = " " if len(ticks) > 1 or not shown else ""
+    return f"{ticks}{pad}{shown}{pad}{ticks}"
+
+
+def image(description: str, uri: str) -> str:
+    return f"![{description}]({uri})"
 
 
 class Artifact:
@@ -39,31 +50,48 @@ class Artifact:
         self.totals: Counter[str] = Counter()
         self.failures: list[str] = []
         self.blocks: list[str] = []
+        self.idle_steps: list[str] = []
+        self._has_news = False
 
-    def say(self, markdown: str) -> None:
+    def say(self, markdown: str, *, news: bool = True) -> None:
+        """A step that says nothing that is `news` gets one line at the end, in place of a section."""
         self.blocks.append(markdown)
+        self._has_news |= news
 
-    def count(self, amounts: Mapping[str, int]) -> None:
-        """State amounts that a cycle adds up over its shards."""
-        self.totals.update(amounts)
-        self.say(" ".join(f"{what}: {amount:,}." for what, amount in amounts.items()))
+    def count(self, done: Mapping[str, int], context: Mapping[str, int] | None = None) -> None:
+        """State amounts that a cycle adds up over its shards. Only what was `done` is news."""
+        self.totals.update(amounts := {**done, **(context or {})})
+        self.say(" ".join(f"{what}: {amount:,}." for what, amount in amounts.items()), news=any(done.values()))
 
-    def table(self, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-        lines = [f"| {' | '.join(row)} |" for row in (headings, ["---"] * len(headings), *rows)]
-        self.say("\n".join(lines[: _MAX_ROWS + 2]))
-        if (hidden := len(lines) - 2 - _MAX_ROWS) > 0:
-            self.say(f"{hidden:,} more rows are not shown.")
+    def table(self, headings: Sequence[str], rows: Iterable[Sequence[str]], limit: int = FULL) -> None:
+        """With no rows, this says nothing."""
+        if not (listed := list(rows)):
+            return
+        # A bar ends a cell even inside a code span.
+        cells = ([re.sub(r"(\\*)\|", r"\1\1\\|", cell) for cell in row] for row in listed[:limit])
+        self.say("\n".join(f"| {' | '.join(row)} |" for row in (headings, ["---"] * len(headings), *cells)))
+        if hidden := len(listed[limit:]):
+            self.say(f"Rows not shown: {hidden:,}.")
 
-    def fail(self, message: str) -> None:
-        """Note a failure. The flow goes on, and ends as failed."""
-        self.failures.append(message := free_text(message))
-        self.say(f"**Failed:** {literal(message)}")
+    def fail(self, *messages: str) -> None:
+        """Note failures. The flow goes on, and ends as failed."""
+        for message in map(free_text, messages):
+            self.failures.append(message)
+            self.say(f"**Failed:** {literal(message)}")
+
+    def error(self) -> str | None:
+        more = [f"and {unnamed:,} more"] if (unnamed := len(self.failures[_NAMED_FAILURES:])) else []
+        return "; ".join(self.failures[:_NAMED_FAILURES] + more) or None
+
+    def append(self, other: "Artifact") -> None:
+        """Add another's text, and leave its totals and failures to the caller."""
+        self.blocks += other.blocks
+        self.idle_steps += other.idle_steps
 
     @contextmanager
     def step(self, title: str) -> Iterator[None]:
         """A section of the artifact. An error in it does not stop the steps after it."""
-        self.say(f"## {title}")
-        started = time.monotonic()
+        first, started, self._has_news = len(self.blocks), time.monotonic(), False
         try:
             yield
         except NightschoolError as error:
@@ -71,8 +99,18 @@ class Artifact:
         except Exception as error:
             get_run_logger().exception("The step %r failed", title)
             self.fail(f"{title}: {type(error).__name__}: {error}")
+        if self._has_news:
+            self.blocks.insert(first, f"## {title}")
+        elif said := self.blocks[first:]:
+            self.idle_steps.append(f"- **{title}.** {' '.join(said)}")
+            del self.blocks[first:]
         if (seconds := time.monotonic() - started) > _SLOW_SECONDS:
             get_run_logger().info("The step %r took %.1f s", title, seconds)
+
+    def markdown(self) -> str:
+        # Shards that one run has done each say the same.
+        idle = ["## Steps with nothing to do", "\n".join(dict.fromkeys(self.idle_steps))] if self.idle_steps else []
+        return "\n\n".join(self.blocks + idle)
 
 
 @contextmanager
@@ -83,9 +121,7 @@ def publishing() -> Iterator[Artifact]:
     gc.set_threshold(100_000)
     check_store()
     yield artifact
-    create_markdown_artifact("\n\n".join(artifact.blocks), key=flow, description="What changed, and why")
-    more = [f"and {unnamed:,} more"] if (unnamed := len(artifact.failures) - _NAMED_FAILURES) > 0 else []
-    error = "; ".join(artifact.failures[:_NAMED_FAILURES] + more) or None
-    note_run(flow, artifact.run, error)
+    create_markdown_artifact(artifact.markdown(), key=flow, description="What changed, and why")
+    note_run(flow, artifact.run, error := artifact.error())
     if error:
         raise NightschoolError(error)

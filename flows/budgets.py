@@ -8,13 +8,12 @@ from prefect import Flow, flow
 from pydantic import Field
 
 from nightschool.flows.alerts import alerts_step
-from nightschool.flows.artifact import Artifact, literal, publishing
-from nightschool.flows.budget_chart import daily_chart
+from nightschool.flows.artifact import BRIEF, FULL, Artifact, image, literal, publishing
+from nightschool.flows.decisions import deciding
 from nightschool.flows.maintenance import spool_step
 from nightschool.flows.parameters import AgentFilter, By, ProjectFilter, Reason
 from nightschool.flows.schedules import collapsing
 from nightschool.formats.budgets import Level, dollars
-from nightschool.models.advice import Decision
 from nightschool.models.budget_reports import (
     STANDING_HEADINGS,
     TOTAL_HEADINGS,
@@ -41,7 +40,6 @@ _BREAKDOWNS: list[tuple[Grouping, ...]] = [("project",), ("project", "agent"), (
 @collapsing
 def rollup_budgets(project: ProjectFilter = None, agent: AgentFilter = None, force: Rebuild = False) -> None:
     """Total the new spend, check the live counters against the ledger, and warn of caps that are nearly reached."""
-    project, agent = project or None, agent or None
     with publishing() as artifact:
         spool_step(artifact)
         with artifact.step("Budgets"):
@@ -57,9 +55,8 @@ def raise_budget(
     level: CapLevel, to_usd: Usd, by: By, reason: Reason, name: ScopeName = None, project: ScopeProject = "default"
 ) -> None:
     """Raise a cap and lift its pause. The new cap stays, whatever the settings say, until `restore-budget` is run."""
-    with publishing() as artifact, artifact.step("Raise"):
-        decision = Decision(by, reason, artifact.run)
-        _show_action(artifact, budgets.raise_cap(Scope.named(level, name, project), to_usd, decision), decision)
+    with deciding("Raise", by, reason) as (artifact, decision):
+        artifact.say(literal(budgets.raise_cap(Scope.named(level, name, project), to_usd, decision)))
 
 
 @flow(name="ack-budget")
@@ -67,9 +64,8 @@ def ack_budget(
     level: CapLevel, by: By, reason: Reason, name: ScopeName = None, project: ScopeProject = "default"
 ) -> None:
     """Lift a pause and leave the cap as it is."""
-    with publishing() as artifact, artifact.step("Acknowledge"):
-        decision = Decision(by, reason, artifact.run)
-        _show_action(artifact, budgets.lift_pause(Scope.named(level, name, project), decision), decision)
+    with deciding("Acknowledge", by, reason) as (artifact, decision):
+        artifact.say(literal(budgets.lift_pause(Scope.named(level, name, project), decision)))
 
 
 @flow(name="restore-budget")
@@ -77,17 +73,15 @@ def restore_budget(
     level: CapLevel, by: By, reason: Reason, name: ScopeName = None, project: ScopeProject = "default"
 ) -> None:
     """Put a raised cap back to what the settings say."""
-    with publishing() as artifact, artifact.step("Restore"):
-        decision = Decision(by, reason, artifact.run)
-        _show_action(artifact, budgets.restore_cap(Scope.named(level, name, project), decision), decision)
+    with deciding("Restore", by, reason) as (artifact, decision):
+        artifact.say(literal(budgets.restore_cap(Scope.named(level, name, project), decision)))
 
 
 @flow(name="correct-spend")
 def correct_spend(call: Call, usd: Usd, by: By, reason: Reason) -> None:
     """Replace what one call was charged, such as an unconfirmed or unpriced one."""
-    with publishing() as artifact, artifact.step("Correction"):
-        decision = Decision(by, reason, artifact.run)
-        _show_action(artifact, budgets.correct_charge(call, usd, decision), decision)
+    with deciding("Correction", by, reason) as (artifact, decision):
+        artifact.say(literal(budgets.correct_charge(call, usd, decision)))
 
 
 FLOWS: list[Flow[..., Any]] = [rollup_budgets, raise_budget, ack_budget, restore_budget, correct_spend]
@@ -96,36 +90,36 @@ FLOWS: list[Flow[..., Any]] = [rollup_budgets, raise_budget, ack_budget, restore
 def cycle_step(artifact: Artifact, project: str | None, agent: str | None, force: bool) -> None:
     with artifact.step("Budgets"):
         _roll_up(artifact, force)
-        _show_standings(artifact, budgets.read_standings(project or None, agent or None))
+        if standings := [one for one in budgets.read_standings(project, agent) if one.spent or one.paused]:
+            _show_standings(artifact, standings, BRIEF)
 
 
 def catch_up_step(artifact: Artifact, project: str | None) -> None:
     with artifact.step("Budgets"):
         _roll_up(artifact, rebuild=False)
-        if paused := [standing for standing in budgets.read_standings(project or None, None) if standing.paused]:
+        if paused := [standing for standing in budgets.read_standings(project, None) if standing.paused]:
             _show_standings(artifact, paused)
 
 
 def _roll_up(artifact: Artifact, rebuild: bool) -> None:
     rollup = budgets.roll_up_spend(rebuild)
-    artifact.say(
-        f"Ledger entries rolled up: {rollup.entries:,}. "
-        f"Overdue holds charged as unconfirmed: {rollup.expired_holds:,}. "
-        f"Counters that differed from the ledger, and were repaired: {len(rollup.repairs):,}."
+    artifact.count(
+        {
+            "Ledger entries rolled up": rollup.entries,
+            "Overdue holds charged as unconfirmed": rollup.expired_holds,
+            "Counters that differed from the ledger, and were repaired": len(rollup.repairs),
+        }
     )
-    if rollup.repairs:
-        rows = (
-            [literal(one.scope), one.period or "total", dollars(one.spent), dollars(one.held)] for one in rollup.repairs
-        )
-        artifact.table(("Scope", "Period", "Spent was off by", "Held was off by"), rows)
+    rows = (
+        [literal(one.scope), one.period or "total", dollars(one.spent), dollars(one.held)] for one in rollup.repairs
+    )
+    artifact.table(("Scope", "Period", "Spent was off by", "Held was off by"), rows)
 
 
-def _show_standings(artifact: Artifact, standings: list[Standing]) -> None:
-    shown, hidden = abridged(standings)
-    rows = ([one.level, _name(one.project), _name(one.name), *one.cells()] for one in shown)
-    artifact.table(_headings("cap", "project", "name", *STANDING_HEADINGS), rows)
-    if hidden:
-        artifact.say(f"{hidden:,} more tasks are not shown.")
+def _show_standings(artifact: Artifact, standings: list[Standing], limit: int = FULL) -> None:
+    rows = ([one.level, _name(one.project), _name(one.name), *one.cells()] for one in standings)
+    shown, _ = abridged(standings)
+    artifact.table(_headings("cap", "project", "name", *STANDING_HEADINGS), rows, min(limit, len(shown)))
 
 
 def _show_spending(artifact: Artifact, project: str | None, agent: str | None, day_cap: Decimal) -> None:
@@ -133,18 +127,15 @@ def _show_spending(artifact: Artifact, project: str | None, agent: str | None, d
     if not spending.totals[_BY_DAY]:
         artifact.say(f"Nothing was spent in the last {len(spending.days)} days.")
         return
+    from nightschool.report.charts import daily_spend  # It loads matplotlib.
+
     artifact.say(f"### The last {len(spending.days)} days")
     by_day = dict.fromkeys(spending.days, Decimal(0)) | {row["day"]: row["usd"] for row in spending.totals[_BY_DAY]}
-    artifact.say(daily_chart(by_day, day_cap))
+    artifact.say(image("Spend by day", daily_spend(by_day, day_cap)))
     for by, totals in spending.totals.items():
         artifact.say(f"### By {by[-1].replace('_', ' ')}")
         rows = ([*(_name(row[group]) for group in by), *total_cells(row)] for row in totals)
         artifact.table(_headings(*by, *TOTAL_HEADINGS), rows)
-
-
-def _show_action(artifact: Artifact, summary: str, decision: Decision) -> None:
-    artifact.say(literal(summary))
-    artifact.say(f"By {literal(decision.by)}, because {literal(decision.reason)}.")
 
 
 def _headings(*names: str) -> list[str]:

@@ -16,6 +16,7 @@ from nightschool.flows.maintenance import prune_step, spool_step
 from nightschool.flows.parameters import AgentFilter, Force, ProjectFilter
 from nightschool.flows.schedules import collapsing
 from nightschool.flows.shards import SHARD_FLOW, holding, revival_step, share_out, sole_cycle, work_on
+from nightschool.flows.summary import summary_step
 from nightschool.flows.world_models import refit_step
 from nightschool.models.shards import MAX_SHARDS, Part
 from nightschool.tasks.shards import has_new_work
@@ -50,7 +51,7 @@ def cycle(
     with publishing() as artifact, sole_cycle(artifact.run, whole=not (project or agent)):
         spool_step(artifact)
         # Starting flow runs takes longer than finding that there is nothing to do.
-        is_shared = shards > 1 and not agent and (force or has_new_work(artifact.run, project or None))
+        is_shared = shards > 1 and not agent and (force or has_new_work(artifact.run, project))
 
         def run_stage(stage: Stage, artifact: Artifact) -> None:
             steps = partial(_run_steps, stage, project, agent, force)
@@ -69,6 +70,7 @@ def cycle(
         worlds.cycle_step(artifact, project, agent, force)
         prune_step(artifact)
         alerts_step(artifact)
+        summary_step(artifact, project)
 
 
 @flow(name=SHARD_FLOW)

@@ -38,7 +38,7 @@ def cycle_step(artifact: Artifact, project: str | None, agent: str | None, force
 
 def mining_step(artifact: Artifact, project: str | None, agent: str | None, force: bool) -> None:
     with artifact.step("Errors"):
-        taken, problems = mine_failures(project or None, force, artifact.share)
+        taken, problems = mine_failures(project, force, artifact.share)
         artifact.count({"New failures mined": taken})
         for name, problem in problems.items():
             artifact.fail(f"the failures of project {name!r}: {problem}")
@@ -46,13 +46,13 @@ def mining_step(artifact: Artifact, project: str | None, agent: str | None, forc
 
 def patterns_step(artifact: Artifact, project: str | None, agent: str | None) -> None:
     with artifact.step("Error patterns"):
-        survey = survey_patterns(project or None, agent or None)
+        survey = survey_patterns(project, agent)
         if survey.top:
             _section(artifact, "Top patterns", survey.top)
             _section(artifact, "New in the last 24 hours", survey.new)
             _section(artifact, "Rising: spikes and regressions", survey.rising)
         else:
-            artifact.say("None.")
+            artifact.say("None is open.", news=False)
 
 
 def catch_up_step(artifact: Artifact, project: str | None) -> None:

@@ -9,7 +9,7 @@ from nightschool.tasks.fleet_refit import FleetRefit
 def cycle_step(artifact: Artifact, project: str | None, agent: str | None, force: bool) -> None:
     due: list[str] = []
     with artifact.step("Fleets"):
-        due = list(filter(artifact.share.has, find_due_fleets(project or None, agent or None, force)))
+        due = list(filter(artifact.share.has, find_due_fleets(project, agent, force)))
         artifact.count({"Fleets due for a refit": len(due)})
     for name in due:
         with artifact.step(f"The fleet of {literal(name)}"):
@@ -31,5 +31,5 @@ def _describe(artifact: Artifact, result: FleetRefit) -> None:
         baseline = errors.pop(BASELINE)
         artifact.say(f"Held-out error: {min(errors.values()):.4f}. Doing nothing: {baseline:.4f}.")
     reasons = {member.agent: (member.evidence or {})["fallback"] for member in result.members}
-    if rows := [(literal(agent), literal(reason)) for agent, reason in reasons.items() if reason]:
-        artifact.table(("Agent served its own model", "Why"), rows)
+    rows = [(literal(agent), literal(reason)) for agent, reason in reasons.items() if reason]
+    artifact.table(("Agent served its own model", "Why"), rows)

@@ -1,17 +1,13 @@
 """The forms with which an operator freezes a project, and ends that."""
 
-from typing import Annotated, Any
+from typing import Any
 
 from prefect import Flow, flow
-from pydantic import Field
 
-from nightschool.flows.alerts import alerts_step
-from nightschool.flows.artifact import literal, publishing
-from nightschool.flows.parameters import By, Reason
-from nightschool.models.advice import Decision
+from nightschool.flows.artifact import literal
+from nightschool.flows.decisions import deciding
+from nightschool.flows.parameters import By, Project, Reason
 from nightschool.tasks.freezes import set_frozen
-
-Project = Annotated[str, Field(min_length=1, description="The project's name.")]
 
 
 @flow(name="freeze-project")
@@ -30,11 +26,6 @@ FLOWS: list[Flow[..., Any]] = [freeze_project, unfreeze_project]
 
 
 def _set(project: str, frozen: bool, by: str, reason: str) -> None:
-    with publishing() as artifact:
-        with artifact.step("Freeze"):
-            state = "frozen" if frozen else "not frozen"
-            if set_frozen(project, frozen, Decision(by, reason, artifact.run)):
-                artifact.say(f"{literal(project)} is now {state}, by {literal(by)}, because {literal(reason)}.")
-            else:
-                artifact.say(f"{literal(project)} is {state}, as it was before.")
-        alerts_step(artifact)
+    with deciding("Freeze", by, reason) as (artifact, decision):
+        state, is_new = "frozen" if frozen else "not frozen", set_frozen(project, frozen, decision)
+        artifact.say(f"{literal(project)} is {f'now {state}' if is_new else f'{state}, as it was before'}.")

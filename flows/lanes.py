@@ -17,4 +17,4 @@ def side_by_side(artifact: Artifact, *lanes: Callable[[Artifact], None]) -> None
     for part in parts:
         artifact.totals.update(part.totals)
         artifact.failures += part.failures
-        artifact.blocks += part.blocks
+        artifact.append(part)

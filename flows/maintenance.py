@@ -22,9 +22,8 @@ def maintain() -> None:
 def spool_step(artifact: Artifact) -> None:
     with artifact.step("Spool"):
         sweep = ship_spool()
-        artifact.say(f"Waiting events shipped: {sweep.events:,}.")
-        for problem in sweep.unreadable:
-            artifact.fail(problem)
+        artifact.count({"Waiting events shipped": sweep.events})
+        artifact.fail(*sweep.unreadable)
 
 
 def prune_step(artifact: Artifact) -> None:

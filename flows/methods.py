@@ -7,11 +7,11 @@ from prefect import Flow, flow
 from pydantic import Field
 
 from nightschool.flows.alerts import alerts_step
-from nightschool.flows.artifact import Artifact, literal, publishing
+from nightschool.flows.artifact import BRIEF, Artifact, literal, publishing
+from nightschool.flows.decisions import deciding
 from nightschool.flows.maintenance import spool_step
 from nightschool.flows.parameters import AgentFilter, By, Force, Project, ProjectFilter, Reason
 from nightschool.flows.schedules import collapsing
-from nightschool.models.advice import Decision
 from nightschool.tasks.method_learning import Action, Round
 from nightschool.tasks.method_review import Change
 from nightschool.tasks.methods import (
@@ -24,7 +24,6 @@ from nightschool.tasks.methods import (
 
 MethodId = Annotated[str, Field(min_length=1, description="The method's id.")]
 
-_SHOWN = 20
 _TEXT_LENGTH = 200
 
 
@@ -62,31 +61,30 @@ def cycle_step(artifact: Artifact, project: str | None, agent: str | None, force
 
 def review_step(artifact: Artifact, project: str | None, agent: str | None, force: bool) -> None:
     with artifact.step("Methods"):
-        done = review_methods(project or None, artifact.share, force)
+        done = review_methods(project, artifact.share, force)
         artifact.count({"Methods mined or moved": len(done.changes), "Approaches embedded": done.embedded})
-        if done.changes:
-            _changes(artifact, done.changes)
+        _changes(artifact, done.changes)
         _problems(artifact, done)
 
 
 def index_step(artifact: Artifact, project: str | None, agent: str | None, force: bool) -> None:
     with artifact.step("Method indexes"):
-        done = publish_methods(project or None, artifact.share, force)
+        done = publish_methods(project, artifact.share, force)
         _publications(artifact, done)
         _problems(artifact, done)
 
 
 def promotion_step(artifact: Artifact, project: str | None, force: bool) -> None:
     with artifact.step("Global methods"):
-        done = promote_methods(project or None, force)
+        done = promote_methods(project, force)
         _changes(artifact, done.changes)
         if done.reuse_patterns:
             artifact.say(f"### Reuse patterns: {len(done.reuse_patterns):,}")
             rows = (
                 [literal(one.project), literal(one.id), f"{one.tasks:,}", literal(shorten(one.text, _TEXT_LENGTH))]
-                for one in done.reuse_patterns[:_SHOWN]
+                for one in done.reuse_patterns
             )
-            artifact.table(("Project", "Method", "Tasks solved", "Text"), rows)
+            artifact.table(("Project", "Method", "Tasks solved", "Text"), rows, BRIEF)
         _problems(artifact, done)
 
 
@@ -97,18 +95,15 @@ def catch_up_step(artifact: Artifact, project: str | None) -> None:
 
 
 def _decide(action: Action, project: str, method: str, by: str, reason: str) -> None:
-    with publishing() as artifact:
-        with artifact.step("Methods"):
-            artifact.say(literal(decide_on_method(action, project, method, Decision(by, reason, artifact.run))))
-        alerts_step(artifact)
+    with deciding("Methods", by, reason) as (artifact, decision):
+        artifact.say(literal(decide_on_method(action, project, method, decision)))
 
 
 def _changes(artifact: Artifact, changes: list[Change]) -> None:
-    if changes:
-        rows = ([literal(change.project), literal(change.id), change.what, change.why] for change in changes)
-        artifact.table(("Project", "Method", "Change", "Why"), rows)
-    else:
-        artifact.say("No method changed.")
+    rows = ([literal(change.project), literal(change.id), change.what, change.why] for change in changes)
+    artifact.table(("Project", "Method", "Change", "Why"), rows)
+    if not changes:
+        artifact.say("No method changed.", news=False)
 
 
 def _problems(artifact: Artifact, done: Round) -> None:
@@ -125,5 +120,4 @@ def _publications(artifact: Artifact, done: Round) -> None:
         for one in done.publications
         if one.version and one.methods
     ]
-    if rows:
-        artifact.table(("Project", "Index version", "Methods", "Embedder"), rows)
+    artifact.table(("Project", "Index version", "Methods", "Embedder"), rows)

@@ -1,17 +1,16 @@
 """Flows that run the A/B tests of prompts, and that let an operator overrule them."""
 
-import re
 from typing import Annotated, Any
 
 from prefect import Flow, flow
 from pydantic import Field
 
 from nightschool.flows.alerts import alerts_step
-from nightschool.flows.artifact import Artifact, literal, publishing
-from nightschool.flows.parameters import By, Force, ProjectFilter, Reason
+from nightschool.flows.artifact import Artifact, fence, literal, publishing
+from nightschool.flows.decisions import deciding
+from nightschool.flows.parameters import By, Force, Project, ProjectFilter, Reason
 from nightschool.flows.schedules import collapsing
 from nightschool.formats import prompt_results
-from nightschool.models.advice import Decision
 from nightschool.tasks import prompt_actions
 from nightschool.tasks.prompts import (
     News,
@@ -24,7 +23,6 @@ from nightschool.tasks.prompts import (
 )
 
 Prompt = Annotated[str, Field(min_length=1, description="The prompt's name.")]
-Project = Annotated[str, Field(min_length=1, description="The prompt's project.")]
 Candidate = Annotated[int | None, Field(description="The candidate's version. Leave empty if there is only one.")]
 Pinned = Annotated[int | None, Field(description="The version to serve. Leave empty for the present control.")]
 
@@ -88,15 +86,14 @@ FLOWS: list[Flow[..., Any]] = [
 
 
 def _act(action: prompt_actions.Action[...], project: str, name: str, by: str, reason: str, *given: int | None) -> None:
-    with publishing() as artifact, artifact.step("Prompts"):
-        result = act_on_prompt(action, project, name, Decision(by, reason, artifact.run), *given)
+    with deciding("Prompts", by, reason) as (artifact, decision):
+        result = act_on_prompt(action, project, name, decision, *given)
         artifact.say(f"{literal(name)}: {result}.")
-        artifact.say(f"Decided by {literal(by)}, because {literal(reason)}.")
 
 
 def cycle_step(artifact: Artifact, project: str | None, agent: str | None, force: bool) -> None:
     """A prompt belongs to a project and not to an agent, so `agent` narrows nothing here."""
-    project, run, share = project or None, artifact.run, artifact.share
+    run, share = artifact.run, artifact.share
     with artifact.step("Prompts"):
         failures = judge_tests(project, run, False, share)
         failures += start_tests(choose_prompts(project, force, run, share), run)
@@ -109,20 +106,19 @@ def cycle_step(artifact: Artifact, project: str | None, agent: str | None, force
 
 def catch_up_step(artifact: Artifact, project: str | None) -> None:
     with artifact.step("Prompts"):
-        failures = judge_tests(project or None, artifact.run, harm_only=True)
-        _tell(artifact, read_news(project or None, artifact.run), failures, "No variant was stopped.")
+        failures = judge_tests(project, artifact.run, harm_only=True)
+        _tell(artifact, read_news(project, artifact.run), failures, "No variant was stopped.")
 
 
 def _tell(artifact: Artifact, news: list[News], failures: list[str], otherwise: str) -> None:
     if news:
         artifact.table(_HEADINGS, map(_row, news))
     else:
-        artifact.say(otherwise)
+        artifact.say(otherwise, news=False)
     for item in news[:_MAX_DIFFS]:
         artifact.say(f"{literal(item.trial.name)} in {literal(item.trial.project)}:")
         artifact.say(_fenced(item.diff))
-    for failure in failures:
-        artifact.fail(failure)
+    artifact.fail(*failures)
 
 
 def _row(item: News) -> list[str]:
@@ -145,5 +141,5 @@ def _fenced(lines: list[str]) -> str:
     if shown != lines:
         shown.append("... (`nightschool prompts diff` shows it all)")
     text = "\n".join(shown)
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence}diff\n{text}\n{fence}"
+    ticks = fence(text, 3)
+    return f"{ticks}diff\n{text}\n{ticks}"

@@ -63,18 +63,15 @@ def work_on(artifact: Artifact, part: Part, of: int, steps: Steps) -> None:
     seconds = time.monotonic() - started
     shards.finish_shard(part, Result(totals=own.totals, failures=own.failures, by=by, seconds=seconds))
     artifact.say(f"# Shard {part.number} of {of}: {part.stage}")
-    artifact.blocks += own.blocks
+    artifact.append(own)
     if artifact.run != part.cycle:  # The cycle reads every shard's failures from the store.
         artifact.failures += own.failures
 
 
 def revival_step(artifact: Artifact) -> None:
-    """It has a section only when it has news."""
     with artifact.step("Interrupted cycles"):
         for name in shards.revive_cycle():
             artifact.say(f"The cycle {literal(name)} was killed, and is scheduled again.")
-    if artifact.blocks[-1].startswith("## "):
-        artifact.blocks.pop()
 
 
 @dataclass
@@ -108,7 +105,7 @@ def share_out(artifact: Artifact, stage: str, steps: Steps, count: int, patience
             else:
                 time.sleep(_POLL_SECONDS)
         _sum_up(artifact, parts)
-        artifact.blocks += details.blocks
+        artifact.append(details)
 
 
 def _any_unfinished(parts: list[Progress]) -> bool:
@@ -171,5 +168,4 @@ def _sum_up(artifact: Artifact, parts: list[Progress]) -> None:
     )
     artifact.table(("Shard", "Run", "Attempts", "Seconds", "Failures"), map(list, rows))
     for _, result in results:
-        for failure in result["failures"]:
-            artifact.fail(failure)
+        artifact.fail(*result["failures"])

@@ -6,10 +6,10 @@ from prefect import Flow, flow
 
 from nightschool.flows.alerts import alerts_step
 from nightschool.flows.artifact import Artifact, literal, publishing
+from nightschool.flows.decisions import deciding
 from nightschool.flows.parameters import Agent, AgentFilter, By, Force, Project, ProjectFilter, Reason
 from nightschool.flows.schedules import collapsing
 from nightschool.formats import steering_results as results
-from nightschool.models.advice import Decision
 from nightschool.models.steering import Trial
 from nightschool.tasks import steering_actions
 from nightschool.tasks.steering import act_on_steering, judge_steering, prune_steering_rows, review_agents
@@ -48,46 +48,40 @@ FLOWS: list[Flow[..., Any]] = [review_steering, trial_steering, approve_steering
 
 
 def _act(action: steering_actions.Action, project: str, agent: str, by: str, reason: str) -> None:
-    with publishing() as artifact:
-        with artifact.step("Steering"):
-            _tell(artifact, act_on_steering(action, project, agent, Decision(by, reason, artifact.run)))
-            artifact.say(f"Decided by {literal(by)}, because {literal(reason)}.")
-        alerts_step(artifact)
+    with deciding("Steering", by, reason) as (artifact, decision):
+        _tell(artifact, act_on_steering(action, project, agent, decision))
 
 
 def cycle_step(artifact: Artifact, project: str | None, agent: str | None, force: bool) -> None:
     with artifact.step("Steering"):
-        _judge(artifact, project or None, agent or None, harm_only=False)
-        reviews, failures = review_agents(project or None, agent or None, force, artifact.share)
+        _judge(artifact, project, agent, harm_only=False)
+        reviews, failures = review_agents(project, agent, force, artifact.share)
         artifact.count({"Agents in shadow whose logged scores were reviewed": len(reviews)})
-        if reviews:
-            rows = (
-                [*map(literal, (*name, one["backend"] or "-")), *results.review_cells(one), results.review_result(one)]
-                for name, one in reviews.items()
-            )
-            artifact.table(("Project", "Agent", "Backend", *results.REVIEW_HEADINGS, "Review"), rows)
-        for failure in failures:
-            artifact.fail(failure)
+        rows = (
+            [*map(literal, (*name, one["backend"] or "-")), *results.review_cells(one), results.review_result(one)]
+            for name, one in reviews.items()
+        )
+        artifact.table(("Project", "Agent", "Backend", *results.REVIEW_HEADINGS, "Review"), rows)
+        artifact.fail(*failures)
         if artifact.share.number == 1:  # It covers every agent, so one shard does it.
-            prune_steering_rows(project or None)
+            prune_steering_rows(project)
 
 
 def catch_up_step(artifact: Artifact, project: str | None) -> None:
     with artifact.step("Steering"):
-        _judge(artifact, project or None, None, harm_only=True)
+        _judge(artifact, project, None, harm_only=True)
 
 
 def _judge(artifact: Artifact, project: str | None, agent: str | None, *, harm_only: bool) -> None:
     trials, failures = judge_steering(project, agent, artifact.run, harm_only, artifact.share)
     if not trials and not failures:
-        artifact.say("No harm was found." if harm_only else "No agent is steered.")
+        artifact.say("No harm was found." if harm_only else "No agent is steered.", news=False)
     # Those that have just ended come first, so that the limit never hides one.
     for trial in sorted(trials, key=lambda trial: trial.is_open)[:_MAX_TRIALS]:
         _tell(artifact, trial)
     if len(trials) > _MAX_TRIALS:
         artifact.say(f"`nightschool steer status` shows the other {len(trials) - _MAX_TRIALS:,}.")
-    for failure in failures:
-        artifact.fail(failure)
+    artifact.fail(*failures)
 
 
 def _tell(artifact: Artifact, trial: Trial) -> None:

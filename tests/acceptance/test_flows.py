@@ -2,40 +2,32 @@
 
 import json
 import random
-import shutil
 
 import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from nightschool import Recorder
 from nightschool.deployments import postgres
 from nightschool.exceptions import StoreUnavailable
 from nightschool.models import advice, world_models
 from nightschool.models.store import connect
+from tests.browser import chromium
 from tests.harness import count, eventually, invoke, run_agent
 from tests.simulation import simulate
 
-QUIET_BROWSER = (
-    "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update "
-    "--disable-sync"
-)
 MARKUP = "<img src=x> | **bold** `x` \\|"
 
 
 @pytest.fixture
 def page(service):
-    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("no chromium on PATH")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET_BROWSER.split())
+    with chromium() as browser:
         page = browser.new_page(base_url=service.server.url)
         page.set_default_timeout(60_000)
         page.goto("/")
         page.locator("input").fill(service.server.login())
         page.keyboard.press("Enter")
         yield page
-        browser.close()
 
 
 def work(project, agent="bot"):
@@ -55,9 +47,9 @@ def test_a_click_on_refit_publishes_models_that_another_process_advises_from(ser
     with page.expect_response("**/create_flow_run") as created:
         page.get_by_role("menuitem", name="Quick run").click()
     run = created.value.json()["id"]
-    state, report = service.finished(run)
+    state, artifact = service.finished(run)
     assert state == "COMPLETED"
-    assert "| `tau-bench-airline` | first model | trained | 1,164 |" in report
+    assert "| `tau-bench-airline` | first model | trained | 1,164 |" in artifact
 
     [artifact] = service.post("/artifacts/filter", artifacts={"flow_run_id": {"any_": [run]}})
     page.goto(f"/v2/artifacts/artifact/{artifact['id']}")
@@ -108,8 +100,8 @@ def test_the_operators_forms_need_a_name_and_a_reason(service):
     with pytest.raises(httpx.HTTPStatusError):
         service.trigger("rollback-world-model", agent="bot", project="undo")
     decision = {"agent": "bot", "project": "undo", "by": "ada", "reason": "a bad night"}
-    state, report = service.finished(service.trigger("rollback-world-model", **decision))
-    assert (state, "`ada` rolled `bot` back" in report) == ("COMPLETED", True)
+    state, artifact = service.finished(service.trigger("rollback-world-model", **decision))
+    assert (state, "Rolled `bot` back" in artifact) == ("COMPLETED", True)
     released = service.cli("run", "release-world-model", *(f"--{key}={value}" for key, value in decision.items()))
     assert "from no advice to version 1" in released.stdout
 

@@ -14,9 +14,9 @@ def test_update_routing_plots_the_agents_and_a_form_pins_one(service):
     assert rec.flush()
     update = service.trigger("update-routing", project="routed", force=True)
     pin = service.trigger("pin-routing", project="routed", agent="bad", task_type="odd", by="ada", reason="a drill")
-    (state, report), (pinned, _) = service.finished(update), service.finished(pin)
+    (state, artifact), (pinned, _) = service.finished(update), service.finished(pin)
     assert (state, pinned) == ("COMPLETED", "COMPLETED")
-    chart = ElementTree.fromstring(b64decode(report.partition("base64,")[2].partition(")")[0]))
+    chart = ElementTree.fromstring(b64decode(artifact.partition("base64,")[2].partition(")")[0]))
     assert set(AGENTS) <= set(chart.itertext())
 
     assert rec.refresh()

@@ -13,9 +13,9 @@ PROJECT = "steered"
 
 def test_steering_is_reviewed_tried_approved_and_rolled_back(service):
     def run(flow, **parameters):
-        report, error = run_flow(service.home, flow, {"project": PROJECT, **parameters})
-        assert error is None, report
-        return report
+        artifact, error = run_flow(service.home, flow, {"project": PROJECT, **parameters})
+        assert error is None, artifact
+        return artifact
 
     agent = Simulated(ORDER_MATTERS, PROJECT)
     agent.work(200)
@@ -28,9 +28,9 @@ def test_steering_is_reviewed_tried_approved_and_rolled_back(service):
         invoke("steer", "trial", "bot", "--project", PROJECT)
         agent.work(400)
         store.execute("UPDATE nightschool.exposures SET at = at - interval '2 days' WHERE project = %s", (PROJECT,))
-        report = run("review-steering")
-        assert "trial 1: **won**" in report
-        assert "| steered |" in report
+        artifact = run("review-steering")
+        assert "trial 1: **won**" in artifact
+        assert "| steered |" in artifact
         assert "**approved**" in run("approve-steering", agent="bot", by="Ann", reason="it won")
 
         agent.work(300)

@@ -21,9 +21,9 @@ def test_maintain_deletes_our_old_runs_with_their_artifacts_and_no_others(servic
 
     runs = [ended("nightschool.flows.any", 31), ended("nightschool.flows.any", 29), ended("payroll.run", 31)]
 
-    state, report = service.finished(service.trigger("maintain"))
+    state, artifact = service.finished(service.trigger("maintain"))
 
-    assert (state, "Runs: 1." in report, "Transitions: 0." in report) == ("COMPLETED", True, True)
+    assert (state, "Runs: 1." in artifact, "Transitions: 0." in artifact) == ("COMPLETED", True, True)
     assert {run["id"] for run in service.post("/flow_runs/filter", flow_runs={"id": {"any_": runs}})} == set(runs[1:])
     artifacts = service.post("/artifacts/filter", artifacts={"flow_run_id": {"any_": runs}})
     assert {artifact["flow_run_id"] for artifact in artifacts} == set(runs[1:])
@@ -32,7 +32,7 @@ def test_maintain_deletes_our_old_runs_with_their_artifacts_and_no_others(servic
 def test_a_form_freezes_a_project_and_sends_the_event(service):
     with Recorder("bot", project="icy") as rec:
         rec.record(ZEROS, "search", ZEROS)
-    state, report = service.finished(service.trigger("freeze-project", project="icy", by="ada", reason="a drill"))
-    assert (state, "`icy` is now frozen" in report) == ("COMPLETED", True)
+    state, artifact = service.finished(service.trigger("freeze-project", project="icy", by="ada", reason="a drill"))
+    assert (state, "`icy` is now frozen" in artifact) == ("COMPLETED", True)
     with connect() as store:
         assert count(store, "alerts", "event = 'project.frozen' AND sent_at IS NOT NULL") == 1

@@ -1,4 +1,4 @@
-"""Guarded worlds on a running service: the approval form, and the cycle's report."""
+"""Guarded worlds on a running service: the approval form, and the cycle's artifact."""
 
 from nightschool import Recorder
 from tests.worlds import refund, shop

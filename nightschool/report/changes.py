@@ -1,0 +1,106 @@
+"""What has lately changed in agents' advice, each with its evidence and the command that undoes it."""
+
+from datetime import timedelta
+from typing import Any
+
+from nightschool.formats import prompt_results
+from nightschool.formats.world_models import FLEET
+from nightschool.models import report_lists as lists
+from nightschool.models.report_lists import Reader
+from nightschool.report.items import LISTED, Group, Item, clipped, command
+from nightschool.report.progress import usd
+
+_PROMPT_TITLES = {"promoted": "Prompt promoted", "running": "Prompt test started", "harmful": "Harmful prompt stopped"}
+_STEERING_TITLES = {
+    "approved": "Steering rolled out",
+    "running": "Steering trial started",
+    "rolled_back": "Steering rolled back",
+    "harmful": "Harmful steering stopped",
+}
+
+
+def changes(reader: Reader, within: timedelta) -> list[Group]:
+    """Only what stands is offered for undoing, since the same command would otherwise undo something else."""
+    groups = (
+        Group.of(kind, reader.rows(query, LISTED, within), item, command(listing, project=reader.project))
+        for kind, query, item, listing in (
+            ("prompts", lists.CHANGED_PROMPTS, _prompt, "prompts list"),
+            ("steering trials", lists.CHANGED_STEERING, _steering, "steer status"),
+            ("routing policies", lists.CHANGED_POLICIES, _policy, "routing show"),
+            ("methods", lists.CHANGED_METHODS, _method, "methods list"),
+            ("world models", lists.CHANGED_MODELS, _model, "wm status"),
+            ("error patterns", lists.NEW_PATTERNS, _pattern, "errors list"),
+        )
+    )
+    return [group for group in groups if group.total]
+
+
+def _prompt(row: Any) -> Item:
+    evidence = f"Version {row.variant} ({row.source}) against {row.control}: {_result(row, row.metric)}"
+    where, commands = {"project": row.project, "lineage": row.lineage}, {}
+    if row.state == "running":
+        commands["Undo"] = command("prompts reject", row.name, row.variant, **where)
+    elif row.is_served:
+        commands["Undo"] = command("prompts rollback", row.name, **where)
+    return Item(_PROMPT_TITLES.get(row.state, "Prompt test ended"), row.name, row.project, evidence, None, commands)
+
+
+def _steering(row: Any) -> Item:
+    is_open = row.state in ("approved", "running")
+    commands = {"Undo": command("steer stop", row.agent, project=row.project)} if is_open else {}
+    title, result = _STEERING_TITLES.get(row.state, "Steering trial ended"), _result(row, "success")
+    return Item(title, row.agent, row.project, result[0].upper() + result[1:], None, commands)
+
+
+def _result(row: Any, metric: str) -> str:
+    if not row.evidence or row.evidence["lift"] is None:
+        return f"{row.reason}."
+    tasks = row.evidence["control"]["tasks"] + row.evidence["variant"]["tasks"]
+    measured = f"{metric} {prompt_results.lift(row.evidence, metric)} on {tasks:,} tasks"
+    return f"{measured}." if row.state in ("promoted", "approved") else f"{row.reason}. In the test, {measured}."
+
+
+def _policy(row: Any) -> Item:
+    evidence, best = f"Version {row.version}.", None
+    if row.agents:
+        best, success, cost = max(row.agents, key=lambda agent: agent[1])
+        price = f", at {usd(cost)} an attempt" if cost else ""
+        evidence += f" Agents compared: {len(row.agents):,}. The most successful solves {success:.0%}{price}:"
+    commands = {"Undo": command("routing rollback", project=row.project)}
+    return Item("Routing updated", None, row.project, evidence, best, commands)
+
+
+def method_record(row: Any) -> str:
+    return f"It has worked {row.successes:,} of {row.successes + row.failures:,} times, and is {row.state}."
+
+
+def _method(row: Any) -> Item:
+    if row.action == "demote":
+        return Item("Method no longer shared", None, row.project, f"Because {row.reason}.", clipped(row.text))
+    title, verb = ("Fix mined", "retire") if row.action == "mine" else ("Method shared with every project", "demote")
+    commands = {"Undo": command(f"methods {verb}", row.id, project=row.project)}
+    return Item(title, None, row.project, method_record(row), clipped(row.text), commands)
+
+
+def advice_command(verb: str, row: Any) -> str:
+    """Roll back or release a policy, a fleet's model or an agent's."""
+    if row.kind == "routing":
+        return command(f"routing {verb}", project=row.project)
+    return command(f"wm {verb}{' --fleet' if row.kind == FLEET else ''}", row.agent, project=row.project)
+
+
+def _model(row: Any) -> Item:
+    evidence = f"Version {row.version}, from {row.n:,} tool calls"
+    if row.model == "none":
+        evidence += ", gives no advice: no model beat doing nothing"
+    elif row.error is not None and row.baseline is not None:
+        evidence += f": held-out error {row.error:.4f}, against {row.baseline:.4f} for doing nothing"
+    title, subject = ("Fleet model refitted", None) if row.kind == FLEET else ("World model refitted", row.name)
+    title = "World model imported" if row.model == "imported" else title
+    return Item(title, subject, row.project, f"{evidence}.", None, {"Undo": advice_command("rollback", row)})
+
+
+def _pattern(row: Any) -> Item:
+    evidence = f"Failures: {row.count:,}. Tasks: {row.tasks:,}. Agents may be warned of it."
+    commands = {"Undo": command("errors ignore", row.id, project=row.project)}
+    return Item("New error pattern", None, row.project, evidence, clipped(row.template), commands)

@@ -1,0 +1,82 @@
+"""The answer to "are my agents getting better, and what needs me?", which the page and the cycle's artifact share."""
+
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+
+from nightschool.exceptions import NightschoolError
+from nightschool.models import report_days, report_lists
+from nightschool.models.store import Store
+from nightschool.report import progress
+from nightschool.report.changes import changes
+from nightschool.report.items import Group
+from nightschool.report.needs import needs
+from nightschool.report.progress import Figure, Trend, Verdict
+
+DAYS = 30
+HOURS = 24
+
+_NAMED_PROJECTS = 10
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Beyond `report_days.MAX_TURNS`, the trends and `tasks` come from a sample of one task in `sampled_one_in`."""
+
+    project: str | None
+    at: datetime
+    first_day: date
+    last_day: date
+    hours: int
+    tasks: int
+    tasks_without_outcome: int
+    sampled_one_in: int
+    verdict: Verdict
+    success: Trend
+    cost: Trend
+    needs: list[Group]
+    changes: list[Group]
+
+    def figures(self) -> tuple[Figure, Figure]:
+        return progress.figures(self.success, self.cost)
+
+    def basis(self) -> str:
+        said = f"Tasks from {self.first_day} to {self.last_day}: {'about ' * (self.sampled_one_in > 1)}{self.tasks:,}"
+        if self.sampled_one_in > 1:
+            said += f", judged by a sample of one in {self.sampled_one_in:,}"
+        if self.tasks_without_outcome:
+            said += f". Success leaves out the {self.tasks_without_outcome:,} with no outcome"
+        return f"{said}."
+
+    def period(self) -> str:
+        return "last night" if self.hours == HOURS else "lately"
+
+
+def summarise(store: Store, project: str | None, days: int = DAYS, hours: int = HOURS) -> Summary:
+    window = report_days.read(store, project, days)
+    with report_lists.reading(store, project) as reader:
+        waiting, changed = needs(reader), changes(reader, timedelta(hours=hours))
+    success, cost = progress.success_trend(window.days), progress.cost_trend(window.days)
+    nothing = Verdict("No tasks yet", "plain", f"No task was recorded from {window.first} to {window.last}.")
+    return Summary(
+        project=project,
+        at=reader.now.astimezone(UTC),
+        first_day=window.first,
+        last_day=window.last,
+        hours=hours,
+        tasks=window.one_in * sum(day.tasks for day in window.days),
+        tasks_without_outcome=window.one_in * sum(day.tasks - day.decided for day in window.days),
+        sampled_one_in=window.one_in,
+        verdict=progress.verdict(success, cost) if window.days else nothing,
+        success=success,
+        cost=cost,
+        needs=waiting,
+        changes=changed,
+    )
+
+
+def check_project(store: Store, project: str | None) -> None:
+    """Refuse a name that the store has never seen, whose empty report would read as if all were well."""
+    with report_lists.reading(store, project) as reader:
+        if project is not None and project not in (known := reader.projects()):
+            names = ", ".join(map(repr, known[:_NAMED_PROJECTS])) + (", ..." if known[_NAMED_PROJECTS:] else "")
+            raise NightschoolError(f"there is no project {project!r}; check the name (projects: {names or 'none yet'})")
