@@ -18,7 +18,7 @@ from nightschool.models.shards import WHOLE, Share
 from nightschool.tasks.maintenance import check_store, note_run
 
 # Rows of a table: of one that says what a run did, and of one that only gives context.
-FULL = 500
+FULL = 100
 BRIEF = 20
 
 _NAMED_FAILURES = 5
@@ -35,6 +35,10 @@ def literal(text: object) -> str:
     ticks = fence(shown := printable(text), 1)
     pad = " " if len(ticks) > 1 or not shown else ""
     return f"{ticks}{pad}{shown}{pad}{ticks}"
+
+
+def within(name: object, project: str) -> str:
+    return f"{literal(name)} in {literal(project)}"
 
 
 def image(description: str, uri: str) -> str:
@@ -64,12 +68,13 @@ class Artifact:
         self.say(" ".join(f"{what}: {amount:,}." for what, amount in amounts.items()), news=any(done.values()))
 
     def table(self, headings: Sequence[str], rows: Iterable[Sequence[str]], limit: int = FULL) -> None:
-        """With no rows, this says nothing."""
+        """Prefect shows an artifact 600 pixels wide, so keep to few columns. One with nothing in it is left out."""
         if not (listed := list(rows)):
             return
+        columns = [column for column in zip(headings, *listed[:limit], strict=True) if set(column[1:]) - {"", "-"}]
         # A bar ends a cell even inside a code span.
-        cells = ([re.sub(r"(\\*)\|", r"\1\1\\|", cell) for cell in row] for row in listed[:limit])
-        self.say("\n".join(f"| {' | '.join(row)} |" for row in (headings, ["---"] * len(headings), *cells)))
+        top, *cells = ([re.sub(r"(\\*)\|", r"\1\1\\|", cell) for cell in row] for row in zip(*columns, strict=True))
+        self.say("\n".join(f"| {' | '.join(row)} |" for row in (top, ["---"] * len(top), *cells)))
         if hidden := len(listed[limit:]):
             self.say(f"Rows not shown: {hidden:,}.")
 

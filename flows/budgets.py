@@ -8,18 +8,16 @@ from prefect import Flow, flow
 from pydantic import Field
 
 from nightschool.flows.alerts import alerts_step
-from nightschool.flows.artifact import BRIEF, FULL, Artifact, image, literal, publishing
+from nightschool.flows.artifact import BRIEF, Artifact, image, literal, publishing, within
 from nightschool.flows.decisions import deciding
 from nightschool.flows.maintenance import spool_step
 from nightschool.flows.parameters import AgentFilter, By, ProjectFilter, Reason
 from nightschool.flows.schedules import collapsing
 from nightschool.formats.budgets import Level, dollars
 from nightschool.models.budget_reports import (
-    STANDING_HEADINGS,
     TOTAL_HEADINGS,
     Grouping,
     Standing,
-    abridged,
     total_cells,
 )
 from nightschool.models.budgets import Scope
@@ -45,8 +43,9 @@ def rollup_budgets(project: ProjectFilter = None, agent: AgentFilter = None, for
         with artifact.step("Budgets"):
             _roll_up(artifact, force)
             standings = budgets.read_standings(project, agent)
-            _show_standings(artifact, standings)
             _show_spending(artifact, project, agent, day_cap=standings[0].limit)
+            artifact.say("### Caps")
+            _show_standings(artifact, standings)
         alerts_step(artifact)
 
 
@@ -91,7 +90,7 @@ def cycle_step(artifact: Artifact, project: str | None, agent: str | None, force
     with artifact.step("Budgets"):
         _roll_up(artifact, force)
         if standings := [one for one in budgets.read_standings(project, agent) if one.spent or one.paused]:
-            _show_standings(artifact, standings, BRIEF)
+            _show_standings(artifact, standings)
 
 
 def catch_up_step(artifact: Artifact, project: str | None) -> None:
@@ -116,10 +115,17 @@ def _roll_up(artifact: Artifact, rebuild: bool) -> None:
     artifact.table(("Scope", "Period", "Spent was off by", "Held was off by"), rows)
 
 
-def _show_standings(artifact: Artifact, standings: list[Standing], limit: int = FULL) -> None:
-    rows = ([one.level, _name(one.project), _name(one.name), *one.cells()] for one in standings)
-    shown, _ = abridged(standings)
-    artifact.table(_headings("cap", "project", "name", *STANDING_HEADINGS), rows, min(limit, len(shown)))
+def _show_standings(artifact: Artifact, standings: list[Standing]) -> None:
+    """The paused come first, and then the widest."""
+    rows = map(_standing_row, sorted(standings, key=lambda one: not one.paused))
+    artifact.table(("Cap", "Spent", "Held", "Per hour", "Outlook"), rows, BRIEF)
+
+
+def _standing_row(one: Standing) -> list[str]:
+    period, limit, _, _, used, per_hour, outlook = one.cells()
+    owner = within(one.name, one.project) if one.name else literal(one.project) if one.project else ""
+    spent, held = dollars(round(one.spent, 6)), dollars(round(one.held, 6)) if one.held else "-"
+    return [f"{one.level} {owner} ({period})", f"{spent} of {limit} ({used})", held, per_hour, outlook]
 
 
 def _show_spending(artifact: Artifact, project: str | None, agent: str | None, day_cap: Decimal) -> None:
@@ -134,7 +140,9 @@ def _show_spending(artifact: Artifact, project: str | None, agent: str | None, d
     artifact.say(image("Spend by day", daily_spend(by_day, day_cap)))
     for by, totals in spending.totals.items():
         artifact.say(f"### By {by[-1].replace('_', ' ')}")
-        rows = ([*(_name(row[group]) for group in by), *total_cells(row)] for row in totals)
+        rows = (
+            [*(_name(row[group]) for group in by), *total_cells(row | {"usd": round(row["usd"], 6)})] for row in totals
+        )
         artifact.table(_headings(*by, *TOTAL_HEADINGS), rows)
 
 

@@ -16,3 +16,4 @@ def deciding(title: str, by: str, reason: str) -> Iterator[tuple[Artifact, Decis
             yield artifact, Decision(by, reason, artifact.run)
         artifact.say(f"Asked for by {literal(by)}, because {literal(reason)}.")
         alerts_step(artifact)
+        artifact.idle_steps.clear()

@@ -1,20 +1,19 @@
 """The flow that mines failures into patterns."""
 
-from textwrap import shorten
 from typing import Any
 
 from prefect import Flow, flow
 
 from nightschool.flows.alerts import alerts_step
-from nightschool.flows.artifact import Artifact, literal, publishing
+from nightschool.flows.artifact import Artifact, publishing, within
 from nightschool.flows.maintenance import spool_step
 from nightschool.flows.parameters import AgentFilter, Force, ProjectFilter
 from nightschool.flows.schedules import collapsing
 from nightschool.models.errors import Pattern
+from nightschool.report.items import clipped
 from nightschool.tasks.errors import mine_failures, survey_patterns
 
-_HEADINGS = ("Project", "Id", "Urgency", "Count", "Tasks", "Category", "Findings", "Pattern")
-_PATTERN_LENGTH = 200
+_HEADINGS = ("Pattern", "Id", "Urgency", "Count", "Tasks")
 
 
 @flow(name="mine-errors")
@@ -68,16 +67,13 @@ def _section(artifact: Artifact, title: str, patterns: list[Pattern]) -> None:
 
 
 def _row(pattern: Pattern) -> list[str]:
-    findings = ", ".join(pattern.findings())
+    notes = [pattern.category, *["infrastructure"] * pattern.infrastructure, *pattern.findings()]
     if spike := pattern.spike:
-        findings += f" ({spike['last_hour']:,} in the last hour, usually {spike['usual']:,.1f})"
+        notes.append(f"{spike['last_hour']:,} in the last hour, usually {spike['usual']:,.1f}")
     return [
-        literal(pattern.project),
+        f"{within(clipped(pattern.signature), pattern.project)} ({', '.join(notes)})",
         pattern.group_id,
         "**critical**" if pattern.urgency == "critical" else pattern.urgency,
         f"{pattern.count:,}",
         f"{pattern.tasks:,}",
-        pattern.category + (", infrastructure" if pattern.infrastructure else ""),
-        findings,
-        literal(shorten(pattern.signature, _PATTERN_LENGTH)),
     ]

@@ -1,6 +1,5 @@
 """The flow that learns methods, and the operator's actions on them."""
 
-from textwrap import shorten
 from typing import Annotated, Any
 
 from prefect import Flow, flow
@@ -12,6 +11,7 @@ from nightschool.flows.decisions import deciding
 from nightschool.flows.maintenance import spool_step
 from nightschool.flows.parameters import AgentFilter, By, Force, Project, ProjectFilter, Reason
 from nightschool.flows.schedules import collapsing
+from nightschool.report.items import clipped
 from nightschool.tasks.method_learning import Action, Round
 from nightschool.tasks.method_review import Change
 from nightschool.tasks.methods import (
@@ -23,8 +23,6 @@ from nightschool.tasks.methods import (
 )
 
 MethodId = Annotated[str, Field(min_length=1, description="The method's id.")]
-
-_TEXT_LENGTH = 200
 
 
 @flow(name="promote-patterns")
@@ -81,7 +79,7 @@ def promotion_step(artifact: Artifact, project: str | None, force: bool) -> None
         if done.reuse_patterns:
             artifact.say(f"### Reuse patterns: {len(done.reuse_patterns):,}")
             rows = (
-                [literal(one.project), literal(one.id), f"{one.tasks:,}", literal(shorten(one.text, _TEXT_LENGTH))]
+                [literal(one.project), literal(one.id), f"{one.tasks:,}", literal(clipped(one.text))]
                 for one in done.reuse_patterns
             )
             artifact.table(("Project", "Method", "Tasks solved", "Text"), rows, BRIEF)

@@ -6,11 +6,12 @@ from prefect import Flow, flow
 from pydantic import Field
 
 from nightschool.flows.alerts import alerts_step
-from nightschool.flows.artifact import Artifact, fence, literal, publishing
+from nightschool.flows.artifact import Artifact, fence, literal, publishing, within
 from nightschool.flows.decisions import deciding
 from nightschool.flows.parameters import By, Force, Project, ProjectFilter, Reason
 from nightschool.flows.schedules import collapsing
 from nightschool.formats import prompt_results
+from nightschool.models.prompt_trials import OPEN
 from nightschool.tasks import prompt_actions
 from nightschool.tasks.prompts import (
     News,
@@ -26,8 +27,7 @@ Prompt = Annotated[str, Field(min_length=1, description="The prompt's name.")]
 Candidate = Annotated[int | None, Field(description="The candidate's version. Leave empty if there is only one.")]
 Pinned = Annotated[int | None, Field(description="The version to serve. Leave empty for the present control.")]
 
-_HEADINGS = ("Project", "Prompt", "Candidate", "Result", "Lift", "Control", "Variant", "Not counted")
-_MAX_DIFFS = 50
+_MAX_TESTS = 50
 _MAX_DIFF_LINES = 60
 _MAX_LINE = 1_000
 
@@ -111,29 +111,31 @@ def catch_up_step(artifact: Artifact, project: str | None) -> None:
 
 
 def _tell(artifact: Artifact, news: list[News], failures: list[str], otherwise: str) -> None:
-    if news:
-        artifact.table(_HEADINGS, map(_row, news))
-    else:
+    if not news:
         artifact.say(otherwise, news=False)
-    for item in news[:_MAX_DIFFS]:
-        artifact.say(f"{literal(item.trial.name)} in {literal(item.trial.project)}:")
-        artifact.say(_fenced(item.diff))
+    # Those that have just ended come first, so that the limit hides them last.
+    for item in sorted(news, key=lambda item: item.trial.state in OPEN)[:_MAX_TESTS]:
+        _describe(artifact, item)
+    if len(news) > _MAX_TESTS:
+        artifact.say(f"`nightschool prompts list` shows the other {len(news) - _MAX_TESTS:,}.")
     artifact.fail(*failures)
 
 
-def _row(item: News) -> list[str]:
+def _describe(artifact: Artifact, item: News) -> None:
     trial, evidence = item.trial, item.trial.evidence
     state = "blocked" if evidence and trial.state == "running" and evidence["verdict"] == "blocked" else trial.state
-    row = [
-        literal(trial.project),
-        literal(trial.name),
-        f"version {trial.variant} (`{trial.source}`) against {trial.control}",
-        f"**{state.replace('_', ' ')}**: {trial.reason}",
-    ]
-    if evidence is None:
-        return [*row, "", "", "", ""]
-    arms = (prompt_results.arm(evidence[name], trial.metric).replace("$", r"\$") for name in ("control", "variant"))
-    return [*row, prompt_results.lift(evidence, trial.metric), *arms, prompt_results.uncounted(evidence)]
+    artifact.say(
+        f"{within(trial.name, trial.project)}, version {trial.variant} ({literal(trial.source)}) "
+        f"against {trial.control}: **{state.replace('_', ' ')}**: {trial.reason}."
+    )
+    if evidence:
+        facts = {
+            "Lift": prompt_results.lift(evidence, trial.metric),
+            **{arm.title(): prompt_results.arm(evidence[arm], trial.metric) for arm in ("control", "variant")},
+            "Not counted": prompt_results.uncounted(evidence),
+        }
+        artifact.say("\n".join(f"- {name}: {fact}" for name, fact in facts.items()))
+    artifact.say(_fenced(item.diff))
 
 
 def _fenced(lines: list[str]) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 from prefect import Flow, flow
 
 from nightschool.flows.alerts import alerts_step
-from nightschool.flows.artifact import Artifact, literal, publishing
+from nightschool.flows.artifact import Artifact, literal, publishing, within
 from nightschool.flows.decisions import deciding
 from nightschool.flows.parameters import Agent, AgentFilter, By, Force, Project, ProjectFilter, Reason
 from nightschool.flows.schedules import collapsing
@@ -57,11 +57,7 @@ def cycle_step(artifact: Artifact, project: str | None, agent: str | None, force
         _judge(artifact, project, agent, harm_only=False)
         reviews, failures = review_agents(project, agent, force, artifact.share)
         artifact.count({"Agents in shadow whose logged scores were reviewed": len(reviews)})
-        rows = (
-            [*map(literal, (*name, one["backend"] or "-")), *results.review_cells(one), results.review_result(one)]
-            for name, one in reviews.items()
-        )
-        artifact.table(("Project", "Agent", "Backend", *results.REVIEW_HEADINGS, "Review"), rows)
+        artifact.table(("Agent", "Figures", "Review"), (_review_row(*name, one) for name, one in reviews.items()))
         artifact.fail(*failures)
         if artifact.share.number == 1:  # It covers every agent, so one shard does it.
             prune_steering_rows(project)
@@ -70,6 +66,15 @@ def cycle_step(artifact: Artifact, project: str | None, agent: str | None, force
 def catch_up_step(artifact: Artifact, project: str | None) -> None:
     with artifact.step("Steering"):
         _judge(artifact, project, None, harm_only=True)
+
+
+def _review_row(project: str, agent: str, review: dict[str, Any]) -> list[str]:
+    figures = zip(results.REVIEW_HEADINGS, results.review_cells(review), strict=True)
+    return [
+        within(agent, project) + (f", by {literal(review['backend'])}" if review["backend"] else ""),
+        " ".join(f"{name}: {figure}." for name, figure in figures if figure != "-"),
+        results.review_result(review),
+    ]
 
 
 def _judge(artifact: Artifact, project: str | None, agent: str | None, *, harm_only: bool) -> None:
@@ -85,7 +90,7 @@ def _judge(artifact: Artifact, project: str | None, agent: str | None, *, harm_o
 
 
 def _tell(artifact: Artifact, trial: Trial) -> None:
-    who, state = f"{literal(trial.agent)} in {literal(trial.project)}", trial.state.replace("_", " ")
+    who, state = within(trial.agent, trial.project), trial.state.replace("_", " ")
     artifact.say(f"{who}, trial {trial.number}: **{state}**: {trial.reason}.")
     if trial.evidence:
         artifact.say(results.lift(trial.evidence))

@@ -18,10 +18,10 @@ def summary_step(artifact: Artifact, project: str | None) -> None:
         artifact.say(f"**{summary.verdict.headline}.** {summary.verdict.explanation}")
         if summary.tasks:
             rows = ((one.title, one.value, one.change, one.interval) for one in summary.figures())
-            artifact.table(("", "Now", "Change", ""), rows)
+            artifact.table(("Measure", "Now", "Change", "Uncertainty"), rows)
+        artifact.blocks += images
         _list(artifact, "Needs you", summary.needs, "Nothing needs you.")
         _list(artifact, "What changed last night", summary.changes, "No advice has changed.")
-        artifact.blocks += images
         artifact.say(f"{summary.basis()} {literal(command('report', project=project))} writes the whole report.")
     artifact.blocks += ["---", *steps]
 
@@ -45,7 +45,7 @@ def _draw(summary: Summary) -> list[str]:
     blocks = []
     for figure, chart in zip(summary.figures(), trend_charts(summary.success, summary.cost), strict=True):
         if chart:
-            blocks += [f"## {figure.title} by day", image(f"{figure.title} by day", chart)]
+            blocks += [f"{figure.title} by day:", image(f"{figure.title} by day", chart)]
     return blocks
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from prefect import Flow, flow
 
 from nightschool.flows import fleet_models
-from nightschool.flows.artifact import Artifact, literal, publishing
+from nightschool.flows.artifact import Artifact, literal, publishing, within
 from nightschool.flows.decisions import deciding
 from nightschool.flows.parameters import Agent, AgentFilter, By, Force, Project, ProjectFilter, Reason
 from nightschool.flows.schedules import collapsing
@@ -14,7 +14,7 @@ from nightschool.tasks.refit import Refit
 from nightschool.tasks.world_models import find_due_agents, refit_agents, release_model, roll_back_model
 
 _BATCH = 25
-_HEADINGS = ("Project", "Agent", "Why", "Stage", "Transitions", "Model", "Held-out error", "Doing nothing", "Result")
+_HEADINGS = ("Agent", "Why", "Held-out error", "Result")
 
 
 @flow(name="refit")
@@ -65,12 +65,8 @@ def _row(result: Refit) -> list[str]:
     errors = dict(evidence["errors"])
     baseline = errors.pop(BASELINE, None)
     return [
-        literal(result.project),
-        literal(result.agent),
-        evidence["reason"],
-        evidence["stage"],
-        f"{evidence['n']:,}",
-        evidence["model"],
-        *(["", ""] if baseline is None else [f"{min(errors.values()):.4f}", f"{baseline:.4f}"]),
-        result.verdict(),
+        within(result.agent, result.project),
+        f"{evidence['reason']}; {evidence['stage']}, with {evidence['n']:,} transitions",
+        "" if baseline is None else f"{min(errors.values()):.4f}; doing nothing, {baseline:.4f}",
+        result.verdict() + ("" if evidence["model"] == "none" else f" ({evidence['model']})"),
     ]

@@ -1,21 +1,19 @@
 """The forms with which a person decides a pending transition, and the step that shows what guards have denied."""
 
 import json
-from textwrap import shorten
 from typing import Annotated, Any
 
 from prefect import Flow, flow
 from pydantic import Field
 
-from nightschool.flows.artifact import BRIEF, Artifact, literal
+from nightschool.flows.artifact import BRIEF, Artifact, literal, within
 from nightschool.flows.decisions import deciding
 from nightschool.flows.parameters import By, Project, Reason
 from nightschool.models.worlds import PendingItem, Rate
+from nightschool.report.items import clipped
 from nightschool.tasks import worlds
 
 AuditRef = Annotated[str, Field(pattern=r"\S", description="The item's audit_ref, from `nightschool world pending`.")]
-
-_CELL_LENGTH = 300
 
 
 @flow(name="approve-transition")
@@ -68,8 +66,12 @@ def _rate_row(rate: Rate) -> list[str]:
 def _show_pending(artifact: Artifact, items: list[PendingItem]) -> None:
     artifact.count({"Transitions waiting for approval": len(items)})
     rows = (
-        [one.project, one.audit_ref, one.entity, one.agent, json.dumps(one.params, ensure_ascii=False), one.message]
+        [
+            within(one.audit_ref, one.project),
+            f"{literal(one.agent)} on {literal(one.entity)}: "
+            f"{literal(clipped(json.dumps(one.params, ensure_ascii=False)))}",
+            literal(clipped(one.message)),
+        ]
         for one in items
     )
-    headings = "Project", "Item", "Entity", "Agent", "Parameters", "Why"
-    artifact.table(headings, ([literal(shorten(cell, _CELL_LENGTH)) for cell in row] for row in rows))
+    artifact.table(("Item", "Proposal", "Why"), rows)

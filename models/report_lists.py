@@ -116,8 +116,11 @@ CHANGED_METHODS: LiteralString = f"""
 # Agents are told of a pattern once it has happened twice.
 NEW_PATTERNS: LiteralString = """
     SELECT project, id, template, tasks, count FROM nightschool.error_patterns JOIN (
-        SELECT project, pattern AS id, sum(count)::bigint AS count FROM nightschool.error_signatures GROUP BY 1, 2
-        HAVING min(first_at) >= %(since)s AND sum(count) >= 2 AND bool_or(status IN ('open', 'regressed'))
+        SELECT project, pattern AS id, sum(count)::bigint AS count FROM nightschool.error_signatures
+        WHERE (project, pattern) IN (
+            SELECT project, pattern FROM nightschool.error_signatures WHERE first_at >= %(since)s)
+        GROUP BY 1, 2 HAVING min(first_at) >= %(since)s AND sum(count) >= 2
+                         AND bool_or(status IN ('open', 'regressed'))
     ) new USING (project, id) ORDER BY count DESC, project, id"""
 
 # How things stand

@@ -7,7 +7,7 @@ from nightschool.formats import prompt_results
 from nightschool.formats.world_models import FLEET
 from nightschool.models import report_lists as lists
 from nightschool.models.report_lists import Reader
-from nightschool.report.items import LISTED, Group, Item, clipped, command
+from nightschool.report.items import AT_FIRST_SIGHT, LISTED, Group, Item, clipped, command
 from nightschool.report.progress import usd
 
 _PROMPT_TITLES = {"promoted": "Prompt promoted", "running": "Prompt test started", "harmful": "Harmful prompt stopped"}
@@ -61,13 +61,13 @@ def _result(row: Any, metric: str) -> str:
 
 
 def _policy(row: Any) -> Item:
-    evidence, best = f"Version {row.version}.", None
-    if row.agents:
-        best, success, cost = max(row.agents, key=lambda agent: agent[1])
-        price = f", at {usd(cost)} an attempt" if cost else ""
-        evidence += f" Agents compared: {len(row.agents):,}. The most successful solves {success:.0%}{price}:"
+    leaders = [
+        f"{clipped(name, 40)} solves {success:.0%}" + (f" at {usd(cost)}" if cost else "")
+        for name, success, cost in sorted(row.agents, key=lambda agent: -agent[1])[:AT_FIRST_SIGHT]
+    ]
+    evidence = f"Version {row.version} weighs success against cost. Agents compared: {len(row.agents):,}."
     commands = {"Undo": command("routing rollback", project=row.project)}
-    return Item("Routing updated", None, row.project, evidence, best, commands)
+    return Item("Routing updated", None, row.project, evidence, "; ".join(leaders) or None, commands)
 
 
 def method_record(row: Any) -> str:

@@ -137,7 +137,7 @@ def success_against_cost(agents: Sequence[tuple[str, float, float]]) -> str:
         axes.scatter([one[2] for one in agents], [one[1] for one in agents], color=_BLUE, alpha=0.7, linewidth=0)
         named: list[tuple[float, float]] = []
         for name, success, cost in sorted(agents, key=lambda agent: -agent[1]):
-            if all(abs(cost - x) > 0.4 * dearest or abs(success - y) > 0.09 for x, y in named):
+            if all(abs(cost - x) > 0.4 * dearest or abs(success - y) > 0.06 for x, y in named):
                 named.append((cost, success))
                 axes.annotate(_label(name), (cost, success), (6, 3), textcoords="offset points")
         axes.set(xlim=(-0.04 * dearest, 1.3 * dearest), ylim=(-0.04, 1.08))
@@ -151,8 +151,9 @@ def shares(values: Sequence[tuple[str, float]], meaning: str) -> str:
     """A bar for each name, on a scale to 100%. One that goes beyond is red."""
     with _chart(0.65 + 0.22 * len(values)) as chart:
         axes, lengths = chart.axes, [value for _, value in values]
-        axes.barh(range(len(values)), lengths, 0.6, color=[_RED if value > 1 else _BLUE for value in lengths])
-        axes.set(xlim=(0, 1.04 * max(1, *lengths)), xlabel=meaning)
+        bars = axes.barh(range(len(values)), lengths, 0.6, color=[_RED if value > 1 else _BLUE for value in lengths])
+        axes.bar_label(bars, fmt="{:.0%}", padding=4)
+        axes.set(xlim=(0, 1.1 * max(1, *lengths)), xlabel=meaning)
         _rows(axes, [name for name, _ in values])
         _scale(axes.xaxis, _percent)
     return chart.uri

@@ -118,7 +118,8 @@ def _prompt(row: Any) -> Item:
         if not (is_blocked and verb == "approve")
     }
     title = "Prompt test blocked" if is_blocked else "Prompt awaits approval"
-    return Item(title, row.name, row.project, f"Version {row.variant}: {row.reason}.", None, commands)
+    why = row.reason if is_blocked else "no task gets it until a person has approved its test"
+    return Item(title, row.name, row.project, f"Version {row.variant} ({row.source}): {why}.", None, commands)
 
 
 def _method(row: Any) -> Item:

@@ -13,8 +13,8 @@ Tone = Literal["good", "bad", "plain"]
 MIN_TASKS = 30
 
 _Z = 1.96
-# By the number of days on each side, k: Student's t at 97.5% with 2k - 2 degrees of freedom.
-_T = {2: 4.303, 3: 2.776, 4: 2.447, 5: 2.306, 6: 2.228, 7: 2.179}
+# Student's t at 97.5%, by the days on each side. Equal days would allow more degrees of freedom; real ones are uneven.
+_T = {2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571, 6: 2.447, 7: 2.365}
 
 
 class Sums(NamedTuple):

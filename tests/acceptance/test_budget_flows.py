@@ -16,7 +16,7 @@ def test_a_pause_becomes_an_event_and_a_form_lifts_it(service):
 
     state, artifact = service.finished(service.trigger("rollup-budgets", project="budgets"))
     assert state == "COMPLETED", artifact
-    assert "| task | `budgets` | `<b>a\\|b</b>` | total | $5.00 | $4.50 | $0.00 | 90% |" in artifact
+    assert "| task `<b>a\\|b</b>` in `budgets` (total) | $4.50 of $5.00 (90%) |" in artifact
     assert "](data:image/svg+xml;base64," in artifact
 
     def events():

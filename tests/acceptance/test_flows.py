@@ -49,7 +49,7 @@ def test_a_click_on_refit_publishes_models_that_another_process_advises_from(ser
     run = created.value.json()["id"]
     state, artifact = service.finished(run)
     assert state == "COMPLETED"
-    assert "| `tau-bench-airline` | first model | trained | 1,164 |" in artifact
+    assert "| `tau-bench-airline` in `click` | first model; trained, with 1,164 transitions |" in artifact
 
     [artifact] = service.post("/artifacts/filter", artifacts={"flow_run_id": {"any_": [run]}})
     page.goto(f"/v2/artifacts/artifact/{artifact['id']}")

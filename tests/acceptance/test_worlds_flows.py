@@ -25,5 +25,9 @@ def test_a_form_approves_and_the_cycle_reports_denials(service):
     assert "| `worlds` | `bot` | 3 | 1 | 33.3% | 2 |" in artifact
     assert "| `worlds` | `Small` | 2 | 0 | 0.0% | 2 |" in artifact
     assert "| `worlds` | `<b>a\\|b</b>` | 1 | 1 | 100.0% | 0 |" in artifact
-    assert second in artifact
+    summary = artifact.partition("\n---\n")[0]
+    assert summary.startswith("## Are the agents getting better?")
+    assert f"Approve: `nightschool world approve {second} --project worlds`" in summary
+    assert "never run" not in summary
+    assert "- **Fleets.**" in artifact.partition("## Steps with nothing to do")[2]
     assert "`TransitionDenied: <*> denied by (undeclared transition)`" in artifact
