@@ -93,9 +93,9 @@ CHANGED_MODELS: LiteralString = f"""
              AND (old.project, old.kind, old.name, old.version) = (a.project, a.kind, a.name, a.version - 1)))
     ORDER BY kind, n DESC, project, name"""
 
-_POLICIES: LiteralString = f"""
-    SELECT project, version, evidence -> 'agents' AS agents FROM {_SERVED} WHERE kind = 'routing'"""
-_WIDEST_FIRST: LiteralString = "ORDER BY jsonb_array_length(evidence -> 'agents') DESC, project"
+_POLICIES: LiteralString = f"SELECT project, version, evidence FROM {_SERVED} WHERE kind = 'routing'"
+# The evidence grows with agents and task types, and its size is known without reading it.
+_WIDEST_FIRST: LiteralString = "ORDER BY pg_column_size(evidence) DESC, project"
 
 CHANGED_POLICIES: LiteralString = f"{_POLICIES} AND NOT held AND at >= %(since)s {_WIDEST_FIRST}"
 
@@ -160,7 +160,7 @@ class Reader:
     project: str | None
     now: datetime
 
-    def rows(self, query: LiteralString, limit: int, within: timedelta = timedelta()) -> Rows:
+    def rows(self, query: LiteralString, limit: int | None, within: timedelta = timedelta()) -> Rows:
         rows = self.store.execute(
             f"""SELECT *, count(*) OVER () AS total FROM ({query}) listed
                 WHERE %(project)s::text IS NULL OR project = %(project)s LIMIT %(limit)s""",

@@ -1,5 +1,6 @@
 """What has lately changed in agents' advice, each with its evidence and the command that undoes it."""
 
+from collections import Counter
 from datetime import timedelta
 from typing import Any
 
@@ -7,7 +8,7 @@ from nightschool.formats import prompt_results
 from nightschool.formats.world_models import FLEET
 from nightschool.models import report_lists as lists
 from nightschool.models.report_lists import Reader
-from nightschool.report.items import AT_FIRST_SIGHT, LISTED, Group, Item, clipped, command
+from nightschool.report.items import AT_FIRST_SIGHT, LISTED, Group, Item, clipped, command, counted
 from nightschool.report.progress import usd
 
 _PROMPT_TITLES = {"promoted": "Prompt promoted", "running": "Prompt test started", "harmful": "Harmful prompt stopped"}
@@ -61,13 +62,16 @@ def _result(row: Any, metric: str) -> str:
 
 
 def _policy(row: Any) -> Item:
-    leaders = [
+    tried: Counter[str] = Counter()
+    for seen in row.evidence["types"].values():
+        tried.update({name: figures[0] for name, figures in seen["agents"].items()})
+    most_tried = [
         f"{clipped(name, 40)} solves {success:.0%}" + (f" at {usd(cost)}" if cost else "")
-        for name, success, cost in sorted(row.agents, key=lambda agent: -agent[1])[:AT_FIRST_SIGHT]
+        for name, success, cost in sorted(row.evidence["agents"], key=lambda one: -tried[one[0]])[:AT_FIRST_SIGHT]
     ]
-    evidence = f"Version {row.version} weighs success against cost. Agents compared: {len(row.agents):,}."
+    evidence = f"Version {row.version} compares {counted(len(tried), 'agent')}, from recent attempts."
     commands = {"Undo": command("routing rollback", project=row.project)}
-    return Item("Routing updated", None, row.project, evidence, "; ".join(leaders) or None, commands)
+    return Item("Routing updated", None, row.project, evidence, "; ".join(most_tried) or None, commands)
 
 
 def method_record(row: Any) -> str:
@@ -101,6 +105,6 @@ def _model(row: Any) -> Item:
 
 
 def _pattern(row: Any) -> Item:
-    evidence = f"Failures: {row.count:,}. Tasks: {row.tasks:,}. Agents may be warned of it."
+    evidence = f"It has happened {row.count:,} times, on {counted(row.tasks, 'task')}. Agents may be warned of it."
     commands = {"Undo": command("errors ignore", row.id, project=row.project)}
     return Item("New error pattern", None, row.project, evidence, clipped(row.template), commands)

@@ -23,6 +23,7 @@ from nightschool.report.progress import Trend
 _BLUE, _TEAL, _RED, _GREY, _INK = "#4f46e5", "#0d9488", "#d92d20", "#98a2b3", "#475467"
 _WIDTH = 5.6  # inches
 _LABEL_LENGTH = 28
+_CROWD = 25
 _STYLE = {
     "svg.fonttype": "none",  # The browser draws the text, in any script that it has a font for.
     "svg.hashsalt": "nightschool",
@@ -130,13 +131,13 @@ def daily_spend(usd_by_day: Mapping[date, Decimal], cap: Decimal | None = None) 
 
 
 def success_against_cost(agents: Sequence[tuple[str, float, float]]) -> str:
-    """One dot for each agent. Of dots that are close together, only the most successful is named."""
+    """A dot for each agent. Of dots that are close together only the best is named, and of a crowd none."""
     dearest = max(cost for _, _, cost in agents) or 1.0
     with _chart(2.5) as chart:
         axes = chart.axes
         axes.scatter([one[2] for one in agents], [one[1] for one in agents], color=_BLUE, alpha=0.7, linewidth=0)
         named: list[tuple[float, float]] = []
-        for name, success, cost in sorted(agents, key=lambda agent: -agent[1]):
+        for name, success, cost in sorted(agents, key=lambda agent: -agent[1]) if len(agents) <= _CROWD else ():
             if all(abs(cost - x) > 0.4 * dearest or abs(success - y) > 0.06 for x, y in named):
                 named.append((cost, success))
                 axes.annotate(_label(name), (cost, success), (6, 3), textcoords="offset points")
@@ -155,6 +156,19 @@ def shares(values: Sequence[tuple[str, float]], meaning: str) -> str:
         axes.bar_label(bars, fmt="{:.0%}", padding=4)
         axes.set(xlim=(0, 1.1 * max(1, *lengths)), xlabel=meaning)
         _rows(axes, [name for name, _ in values])
+        _scale(axes.xaxis, _percent)
+    return chart.uri
+
+
+def spread(values: Sequence[float], meaning: str) -> str:
+    """How many agents have each share, where there are too many for a bar each. The last bar takes all from 195% up."""
+    with _chart(2.4) as chart:
+        axes, edges = chart.axes, [number / 20 for number in range(41)]
+        *_, bars = axes.hist([min(value, 2) for value in values], edges, color=_BLUE, rwidth=0.9)
+        for bar in bars[edges.index(1) :]:
+            bar.set_color(_RED)
+        axes.set(xlabel=meaning, ylabel="Agents")
+        axes.locator_params("y", integer=True, nbins=4)
         _scale(axes.xaxis, _percent)
     return chart.uri
 

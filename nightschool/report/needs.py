@@ -10,7 +10,7 @@ from nightschool.formats.budgets import dollars, plain
 from nightschool.models import report_lists as lists
 from nightschool.models.report_lists import Reader
 from nightschool.report.changes import advice_command, method_record
-from nightschool.report.items import LISTED, Group, Item, clipped, command
+from nightschool.report.items import LISTED, Group, Item, clipped, command, counted
 
 # A failed form has told the person who filled it in. A cycle does the work of all the others here.
 _FLOWS = (
@@ -76,10 +76,17 @@ def _pause(row: Any) -> Item:
     project = None if row.level == "day" else row.project
     scope = [row.level, row.name] if row.name else [row.level]
     commands = {
-        "Raise": command("budget raise", *scope, to=plain(2 * max(row.cap, row.spent) or Decimal(1)), project=project),
+        "Raise": command(
+            "budget raise",
+            *scope,
+            to=plain(max(round(2 * max(row.cap, row.spent), 2), Decimal("0.01"))),
+            project=project,
+        ),
         "Keep cap": command("budget ack", *scope, project=project),
     }
-    evidence = f"It has spent {dollars(row.spent)} of {dollars(row.cap)}, and a call that did not fit was refused."
+    evidence = (
+        f"It has spent {dollars(round(row.spent, 4))} of {dollars(row.cap)}, and a call that did not fit was refused."
+    )
     return Item(f"{row.level.title()} budget paused", row.name or None, project, evidence, None, commands)
 
 
@@ -88,7 +95,7 @@ def _critical(row: Any) -> Item:
         "Inspect": command("errors show", row.id, project=row.project),
         "Once fixed": command("errors resolve", row.id, project=row.project),
     }
-    evidence = f"Tasks that several agents failed in this same way: {row.tasks:,}."
+    evidence = f"Several agents failed {counted(row.tasks, 'task')} in this same way."
     return Item("Critical error", None, row.project, evidence, clipped(row.template), commands)
 
 

@@ -167,7 +167,14 @@ class Figure(NamedTuple):
 def figures(success: Trend, cost: Trend) -> tuple[Figure, Figure]:
     return (
         _figure("Success", success, 1, "{:.1%}".format, lambda change: f"{100 * change:+.1f}", " points"),
-        _figure("Cost per task", cost, -1, usd, lambda change: f"{'-' if change < 0 else '+'}{usd(abs(change))}", ""),
+        _figure(
+            "Cost per task",
+            cost,
+            -1,
+            usd,
+            lambda change: f"{'-' if change < 0 else '+'}{usd(abs(change), cost.latest)}",
+            "",
+        ),
     )
 
 
@@ -184,6 +191,7 @@ def _figure(
     return Figure(title, level(shift.after), f"{change(shift.after - shift.before)}{unit}{noise}", interval, tone)
 
 
-def usd(amount: float) -> str:
-    """A mean, which for a task is often a fraction of a cent."""
-    return f"${amount:,.{2 if amount >= 1 or amount < 5e-7 else 4 if amount >= 0.001 else 6}f}"
+def usd(amount: float, like: float | None = None) -> str:
+    """A mean, which for a task is often a fraction of a cent. It has as many decimals as `like`, or as it needs."""
+    size = like or amount
+    return f"${amount:,.{2 if size >= 1 or size < 5e-7 else 4 if size >= 0.001 else 6}f}"

@@ -7,13 +7,14 @@ from decimal import Decimal
 from typing import Any
 
 from nightschool.formats import prompt_results
+from nightschool.formats.methods import GLOBAL
 from nightschool.models import budget_reports
 from nightschool.models import report_lists as lists
 from nightschool.models.budget_rollups import roll_up
 from nightschool.models.report_lists import Reader
 from nightschool.models.store import Store
 from nightschool.report import charts
-from nightschool.report.items import clipped, command
+from nightschool.report.items import clipped, command, counted
 from nightschool.report.progress import usd
 from nightschool.report.summary import Summary
 from nightschool.tasks import routing_overview
@@ -48,13 +49,18 @@ def sections(store: Store, summary: Summary) -> list[Section]:
 
 
 def _models(reader: Reader) -> Section:
-    rows, total = reader.rows(lists.MODELS, _ROWS)
-    if not rows:
+    tested, total = reader.rows(lists.MODELS, None)
+    if not tested:
         return Section("Model error", "No world model has been tested yet. Record tool calls with task.tool().")
+    about = "How far each agent's world model misses on tasks that it has not seen. The weakest come first."
+    if losers := sum(row.model == "none" for row in tested):
+        about += f" No model beat doing nothing for {losers:,} of {counted(total, 'agent')}, and those get no advice."
+    meaning, ratios = "Error, as a share of doing nothing's", [(row.name, row.error / row.baseline) for row in tested]
+    rows = tested[:_ROWS]
     return Section(
         "Model error",
-        "How far each agent's world model misses on tasks that it has not seen. The weakest come first.",
-        charts.shares([(row.name, row.error / row.baseline) for row in rows], "Error, as a share of doing nothing's"),
+        about,
+        charts.spread([ratio for _, ratio in ratios], meaning) if total > _ROWS else charts.shares(ratios, meaning),
         ("Agent", "Project", "Model", "Tool calls", "Error", "Doing nothing"),
         [(one.name, one.project, one.model, f"{one.n:,}", f"{one.error:.4f}", f"{one.baseline:.4f}") for one in rows],
         total - len(rows),
@@ -102,7 +108,7 @@ def _routing(reader: Reader) -> list[Section]:
             Section(
                 "Routing",
                 about,
-                charts.success_against_cost(policy.agents),
+                charts.success_against_cost(policy.evidence["agents"]),
                 ("Task type", "Agent", "Attempts", "Win rate (95%)", "Cost", "Share"),
                 [(*row[:5], row[6]) for _, row in by_share[:_ROWS]],
                 len(cells[_ROWS:]),
@@ -124,7 +130,7 @@ def _methods(reader: Reader) -> Section:
         [
             (
                 clipped(one.text, 90),
-                one.project.replace("*", "(all)"),
+                "(all)" if one.project == GLOBAL else one.project,
                 one.state,
                 f"{one.successes:,}",
                 f"{one.failures:,}",
@@ -144,7 +150,7 @@ def _spend(store: Store, summary: Summary, length: timedelta) -> Section:
     calendar = (summary.first_day + timedelta(days=number) for number in range(length.days))
     by_day = dict.fromkeys(calendar, Decimal(0)) | {row["day"]: row["usd"] for row in days}
     agents = budget_reports.totals(store, ["project", "agent"], *span)
-    about = f"{usd(float(sum(by_day.values())))} in {length.days:,} days. The dearest agents come first."
+    about = f"{usd(float(sum(by_day.values())))} in {counted(length.days, 'day')}. The dearest agents come first."
     if unpriced := sum(row["unpriced_calls"] for row in days):
         about += f" Calls with no known price, which count as free: {unpriced:,}."
     return Section(

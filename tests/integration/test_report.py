@@ -10,16 +10,16 @@ from xml.etree import ElementTree
 
 import pytest
 
-from nightschool import Recorder
+from nightschool import BudgetExceeded, Recorder
 from nightschool.exceptions import NightschoolError
 from nightschool.formats.text import printable
-from nightschool.models import health, report_days, settings
+from nightschool.models import advice, health, report_days, settings, world_models
 from nightschool.tasks.fleet_refit import refit_fleet
 from tests import eventful_night
 from tests.browser import chromium
 from tests.eventful_night import ODD
 from tests.harness import ZEROS, invoke
-from tests.spending import pay
+from tests.spending import configure, pay
 
 
 def summary(*arguments):
@@ -163,10 +163,26 @@ def test_a_failed_run_waits_until_a_cycle_completes_and_a_late_cycle_is_named(st
     assert [item["evidence"] for item in items("needs")] == ["The last ended 3 days ago."]
 
 
-def test_a_long_list_is_cut_and_says_by_how_much(store):
-    store.execute("INSERT INTO nightschool.freezes SELECT 'p' || n, 'ada', 'a drill' FROM generate_series(1, 1200) n")
+@pytest.mark.parametrize("level", ["agent", "project", "day"])
+def test_a_pause_of_any_level_is_listed_and_its_command_lifts_it(store, tmp_path, level):
+    configure(store, tmp_path, f"per_{level}_usd = 1")
+    rec = Recorder("bot", project="shop")
+    with pytest.raises(BudgetExceeded):
+        pay(rec, "task", "1.5")
+    pause = items("needs", "--project", "shop")[-1]
+    assert (pause["title"], items("needs")[-1]) == (f"{level.title()} budget paused", pause)
+    paste(pause["commands"]["Raise"])
+    pay(rec, "task", "1.5")
+
+
+def test_a_thousand_agents_fit_on_a_small_page(store):
+    evidence = {"model": "mean", "n": 100, "errors": {"mean": 0.1, "do_nothing": 0.2}}
+    with store.transaction():
+        for number in range(1_000):
+            advice.publish(store, world_models.key_of("default", f"agent-{number}"), {}, evidence)
     page = invoke("report", "--out", "-")
-    assert (page.count("Project frozen"), "1,180 more" in page, len(page) < 30_000) == (20, True, True)
+    assert (page.count("World model refitted"), "980 more" in page, "992 more" in page) == (20, True, True)
+    assert len(page) < 100_000
 
 
 def test_an_empty_page_says_what_to_do_and_replaces_a_file_for_its_owner_alone(store, tmp_path, monkeypatch):
