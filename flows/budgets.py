@@ -151,4 +151,4 @@ def _headings(*names: str) -> list[str]:
 
 
 def _name(value: object) -> str:
-    return literal(value) if value else "-"
+    return literal(value) if value else "(none)"

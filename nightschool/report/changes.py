@@ -41,7 +41,7 @@ def _prompt(row: Any) -> Item:
     where, commands = {"project": row.project, "lineage": row.lineage}, {}
     if row.state == "running":
         commands["Undo"] = command("prompts reject", row.name, row.variant, **where)
-    elif row.is_served:
+    elif row.state == "promoted" and row.is_served:
         commands["Undo"] = command("prompts rollback", row.name, **where)
     return Item(_PROMPT_TITLES.get(row.state, "Prompt test ended"), row.name, row.project, evidence, None, commands)
 

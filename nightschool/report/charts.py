@@ -166,7 +166,7 @@ def spread(values: Sequence[float], meaning: str) -> str:
         axes, edges = chart.axes, [number / 20 for number in range(41)]
         *_, bars = axes.hist([min(value, 2) for value in values], edges, color=_BLUE, rwidth=0.9)
         for bar in bars[edges.index(1) :]:
-            bar.set_color(_RED)
+            bar.set_facecolor(_RED)
         axes.set(xlabel=meaning, ylabel="Agents")
         axes.locator_params("y", integer=True, nbins=4)
         _scale(axes.xaxis, _percent)
