@@ -64,6 +64,7 @@ def test_each_form_acts_says_who_asked_and_is_audited(service):
         "project.unfrozen",
         "steering.stopped",
         *("prompt.reject", "prompt.pin", "prompt.release"),
+        "world.reject",
         *("routing.rollback", "routing.release"),
     ]
     assert json.loads(invoke("world", "pending", "--project", PROJECT, "--json")) == []

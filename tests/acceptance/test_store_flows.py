@@ -35,4 +35,4 @@ def test_a_form_freezes_a_project_and_sends_the_event(service):
     state, artifact = service.finished(service.trigger("freeze-project", project="icy", by="ada", reason="a drill"))
     assert (state, "`icy` is now frozen" in artifact) == ("COMPLETED", True)
     with connect() as store:
-        assert count(store, "alerts", "event = 'project.frozen' AND sent_at IS NOT NULL") == 1
+        assert count(store, "alerts", "(project, event) = ('icy', 'project.frozen') AND sent_at IS NOT NULL") == 1
