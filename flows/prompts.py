@@ -1,17 +1,17 @@
 """Flows that run the A/B tests of prompts, and that let an operator overrule them."""
 
-import re
 from typing import Annotated, Any
 
 from prefect import Flow, flow
 from pydantic import Field
 
 from nightschool.flows.alerts import alerts_step
-from nightschool.flows.parameters import By, Force, ProjectFilter, Reason
-from nightschool.flows.report import Report, literal, reporting
+from nightschool.flows.artifact import Artifact, fence, literal, publishing, within
+from nightschool.flows.decisions import deciding
+from nightschool.flows.parameters import By, Force, Project, ProjectFilter, Reason
 from nightschool.flows.schedules import collapsing
 from nightschool.formats import prompt_results
-from nightschool.models.advice import Decision
+from nightschool.models.prompt_trials import OPEN
 from nightschool.tasks import prompt_actions
 from nightschool.tasks.prompts import (
     News,
@@ -24,12 +24,10 @@ from nightschool.tasks.prompts import (
 )
 
 Prompt = Annotated[str, Field(min_length=1, description="The prompt's name.")]
-Project = Annotated[str, Field(min_length=1, description="The prompt's project.")]
 Candidate = Annotated[int | None, Field(description="The candidate's version. Leave empty if there is only one.")]
 Pinned = Annotated[int | None, Field(description="The version to serve. Leave empty for the present control.")]
 
-_HEADINGS = ("Project", "Prompt", "Candidate", "Result", "Lift", "Control", "Variant", "Not counted")
-_MAX_DIFFS = 50
+_MAX_TESTS = 50
 _MAX_DIFF_LINES = 60
 _MAX_LINE = 1_000
 
@@ -38,9 +36,9 @@ _MAX_LINE = 1_000
 @collapsing
 def evaluate_prompts(project: ProjectFilter = None, force: Force = False) -> None:
     """Decide the running tests of prompts, and start new ones on a share of the idle prompts, or with force on all."""
-    with reporting() as report:
-        cycle_step(report, project, None, force)
-        alerts_step(report)
+    with publishing() as artifact:
+        cycle_step(artifact, project, None, force)
+        alerts_step(artifact)
 
 
 @flow(name="approve-prompt")
@@ -88,56 +86,56 @@ FLOWS: list[Flow[..., Any]] = [
 
 
 def _act(action: prompt_actions.Action[...], project: str, name: str, by: str, reason: str, *given: int | None) -> None:
-    with reporting() as report, report.step("Prompts"):
-        result = act_on_prompt(action, project, name, Decision(by, reason, report.run), *given)
-        report.say(f"{literal(name)}: {result}.")
-        report.say(f"Decided by {literal(by)}, because {literal(reason)}.")
+    with deciding("Prompts", by, reason) as (artifact, decision):
+        result = act_on_prompt(action, project, name, decision, *given)
+        artifact.say(f"{literal(name)}: {result}.")
 
 
-def cycle_step(report: Report, project: str | None, agent: str | None, force: bool) -> None:
+def cycle_step(artifact: Artifact, project: str | None, agent: str | None, force: bool) -> None:
     """A prompt belongs to a project and not to an agent, so `agent` narrows nothing here."""
-    project, run, share = project or None, report.run, report.share
-    with report.step("Prompts"):
+    run, share = artifact.run, artifact.share
+    with artifact.step("Prompts"):
         failures = judge_tests(project, run, False, share)
         failures += start_tests(choose_prompts(project, force, run, share), run)
         news = read_news(project, run, share)
-        report.count({"Prompt tests started or weighed": len(news)})
-        _tell(report, news, failures, "No test is running, and none was started.")
+        artifact.count({"Prompt tests started or weighed": len(news)})
+        _tell(artifact, news, failures, "No test is running, and none was started.")
         if share.number == 1:  # It covers every project, so one shard does it.
             prune_prompt_rows()
 
 
-def catch_up_step(report: Report, project: str | None) -> None:
-    with report.step("Prompts"):
-        failures = judge_tests(project or None, report.run, harm_only=True)
-        _tell(report, read_news(project or None, report.run), failures, "No variant was stopped.")
+def catch_up_step(artifact: Artifact, project: str | None) -> None:
+    with artifact.step("Prompts"):
+        failures = judge_tests(project, artifact.run, harm_only=True)
+        _tell(artifact, read_news(project, artifact.run), failures, "No variant was stopped.")
 
 
-def _tell(report: Report, news: list[News], failures: list[str], otherwise: str) -> None:
-    if news:
-        report.table(_HEADINGS, map(_row, news))
-    else:
-        report.say(otherwise)
-    for item in news[:_MAX_DIFFS]:
-        report.say(f"{literal(item.trial.name)} in {literal(item.trial.project)}:")
-        report.say(_fenced(item.diff))
-    for failure in failures:
-        report.fail(failure)
+def _tell(artifact: Artifact, news: list[News], failures: list[str], otherwise: str) -> None:
+    if not news:
+        artifact.say(otherwise, news=False)
+    # Those that have just ended come first, so that the limit hides them last.
+    for item in sorted(news, key=lambda item: item.trial.state in OPEN)[:_MAX_TESTS]:
+        _describe(artifact, item)
+    if len(news) > _MAX_TESTS:
+        artifact.say(f"`nightschool prompts list` shows the other {len(news) - _MAX_TESTS:,}.")
+    artifact.fail(*failures)
 
 
-def _row(item: News) -> list[str]:
+def _describe(artifact: Artifact, item: News) -> None:
     trial, evidence = item.trial, item.trial.evidence
     state = "blocked" if evidence and trial.state == "running" and evidence["verdict"] == "blocked" else trial.state
-    row = [
-        literal(trial.project),
-        literal(trial.name),
-        f"version {trial.variant} (`{trial.source}`) against {trial.control}",
-        f"**{state.replace('_', ' ')}**: {trial.reason}",
-    ]
-    if evidence is None:
-        return [*row, "", "", "", ""]
-    arms = (prompt_results.arm(evidence[name], trial.metric).replace("$", r"\$") for name in ("control", "variant"))
-    return [*row, prompt_results.lift(evidence, trial.metric), *arms, prompt_results.uncounted(evidence)]
+    artifact.say(
+        f"{within(trial.name, trial.project)}, version {trial.variant} ({literal(trial.source)}) "
+        f"against {trial.control}: **{state.replace('_', ' ')}**: {trial.reason}."
+    )
+    if evidence:
+        facts = {
+            "Lift": prompt_results.lift(evidence, trial.metric),
+            **{arm.title(): prompt_results.arm(evidence[arm], trial.metric) for arm in ("control", "variant")},
+            "Not counted": prompt_results.uncounted(evidence),
+        }
+        artifact.say("\n".join(f"- {name}: {fact}" for name, fact in facts.items()))
+    artifact.say(_fenced(item.diff))
 
 
 def _fenced(lines: list[str]) -> str:
@@ -145,5 +143,5 @@ def _fenced(lines: list[str]) -> str:
     if shown != lines:
         shown.append("... (`nightschool prompts diff` shows it all)")
     text = "\n".join(shown)
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence}diff\n{text}\n{fence}"
+    ticks = fence(text, 3)
+    return f"{ticks}diff\n{text}\n{ticks}"
