@@ -1,10 +1,12 @@
 """`run`: one flow run, on the server of `up` or else on a temporary one."""
 
 import json
+import os
 import subprocess
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from nightschool.deployments import processes, store, supervisor
@@ -19,21 +21,35 @@ class Outcome(NamedTuple):
     error: str | None
 
 
-def run_flow(home: Home, flow: str, parameters: Mapping[str, object]) -> Outcome:
+def run_flow(
+    home: Home, flow: str, parameters: Mapping[str, object], progress: Callable[[str], None] = lambda text: None
+) -> Outcome:
     """Run a flow in a child process, where Prefect sees only this home's settings, and wait for it."""
+    progress(f"Starting {flow}")
+    log = processes.log_path(home, "run")
     with store.opened(home), _server(home) as (server, starting):
         command = ("nightschool.deployments.single_run", flow, json.dumps(parameters))
         with processes.spawn(home, "run", command, server.environment(), stdout=subprocess.PIPE) as child:
             try:
                 if starting:
                     server.wait_for(lambda: child.poll() is not None or server.answers(), starting)
-                output, _ = child.communicate()
+                output = _output_of(child, log, progress)
             finally:
                 child.terminate()
     if child.returncode or not output:
-        log = processes.log_path(home, "run")
         raise NightschoolError(f"{flow} stopped with exit code {child.returncode}; see {log}")
     return Outcome(*json.loads(output.splitlines()[-1]))
+
+
+def _output_of(child: subprocess.Popen[bytes], log: Path, progress: Callable[[str], None]) -> bytes:
+    """Wait for the child, and meanwhile pass on the newest line of its log."""
+    with log.open(errors="replace") as lines:
+        lines.seek(0, os.SEEK_END)
+        while True:
+            with suppress(subprocess.TimeoutExpired):
+                return child.communicate(timeout=0.5)[0]
+            if new := lines.read().strip():
+                progress(new.splitlines()[-1].rpartition(" | ")[2])
 
 
 @contextmanager

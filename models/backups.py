@@ -27,7 +27,7 @@ _MAX_MANIFEST = 1 << 20
 _NOT_DATA = ("settings", "ledger_marks", "last_runs")
 _PORTABLE = "SET LOCAL datestyle = ISO; SET LOCAL intervalstyle = postgres; SET LOCAL extra_float_digits = 3"
 
-Progress = Callable[[str, int], None]
+Progress = Callable[[str], None]  # It is told each table as work on it begins.
 
 
 class Contents(BaseModel):
@@ -53,13 +53,13 @@ def back_up(store: Store, file: IO[bytes], progress: Progress) -> Manifest:
         store.execute(f"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY; {_PORTABLE}")
         tables = {}
         for table, columns in catalog.tables(store).items():
+            progress(table)
             with (
                 BufferedWriter(archive.open(table, "w", force_zip64=True), 1 << 20) as member,
                 cursor.copy(_copy(table, columns, "TO STDOUT")) as rows,
             ):
                 member.writelines(rows)
             tables[table] = Contents(columns=columns, rows=cursor.rowcount)
-            progress(table, cursor.rowcount)
         sequences = store.execute(
             "SELECT sequencename, last_value FROM pg_sequences WHERE schemaname = 'nightschool' AND last_value > 0"
         )
@@ -139,6 +139,7 @@ def _load(store: Store, archive: ZipFile, manifest: Manifest, progress: Progress
     store.execute(SQL("TRUNCATE {}").format(_listed(tables)))
     with store.cursor() as cursor:
         for table in tables:
+            progress(table)
             contents, name = manifest.tables[table], catalog.qualified(table)
             # What the triggers did is in the backup already.
             store.execute(SQL("ALTER TABLE {} DISABLE TRIGGER USER").format(name))
@@ -147,7 +148,6 @@ def _load(store: Store, archive: ZipFile, manifest: Manifest, progress: Progress
             if cursor.rowcount != contents.rows:
                 raise BadZipFile(f"its table {table} has {cursor.rowcount:,} of {contents.rows:,} rows")
             store.execute(SQL("ALTER TABLE {0} ENABLE TRIGGER USER; ANALYZE {0}").format(name))
-            progress(table, contents.rows)
     for sequence, value in manifest.sequences.items():
         store.execute("SELECT setval(format('nightschool.%%I', %s::text), %s)", (sequence, value))
 

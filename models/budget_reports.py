@@ -155,8 +155,12 @@ def reached_at(left: Decimal, usd_per_hour: Decimal, now: datetime, ends_at: dat
 
 
 def today(store: Store) -> date:
-    query = "SELECT nightschool.budget_day(rules, now()) AS day FROM nightschool.budget_rules"
-    day: date = store.execute(query).fetchall()[0].day
+    return day_of(store, None)
+
+
+def day_of(store: Store, time: datetime | None) -> date:
+    query = "SELECT nightschool.budget_day(rules, coalesce(%s, now())) AS day FROM nightschool.budget_rules"
+    day: date = store.execute(query, (time,)).fetchall()[0].day
     return day
 
 

@@ -7,7 +7,7 @@ from uuid import uuid4
 from nightschool.exceptions import NightschoolError
 from nightschool.formats.advice import Key
 from nightschool.formats.text import free_text, identifier
-from nightschool.models import advice, alerts
+from nightschool.models import advice, alerts, names
 from nightschool.models.advice import Decision
 from nightschool.models.store import Store
 
@@ -22,13 +22,7 @@ class Freeze(NamedTuple):
 def freeze(store: Store, project: str, decision: Decision) -> bool:
     """Return False if it was frozen already. A name that the store has never seen is refused, as a likely slip."""
     with store.transaction():
-        known = store.execute(
-            """SELECT EXISTS (SELECT FROM nightschool.spool_marks WHERE project = %(project)s)
-                   OR EXISTS (SELECT FROM nightschool.serving WHERE project = %(project)s)
-                   OR EXISTS (SELECT FROM nightschool.imports WHERE project = %(project)s)""",
-            {"project": project},
-        )
-        if not known.fetchall()[0][0]:
+        if not names.has_project(store, project):
             raise NightschoolError(f"there is no project {project!r}, so nothing was frozen; check the name")
         added = store.execute(
             "INSERT INTO nightschool.freezes (project, actor, reason) VALUES (%s, %s, %s) ON CONFLICT DO NOTHING",

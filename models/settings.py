@@ -10,7 +10,6 @@ from typing import Annotated, Any
 from cronsim import CronSim, CronSimError
 from psycopg.types.json import Jsonb
 from pydantic import AfterValidator, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from nightschool.exceptions import NightschoolError
 from nightschool.models.budget_settings import BudgetSettings, check_zone
@@ -84,15 +83,6 @@ class Settings(Section):
         return dict(_leaves(self.model_dump(mode="json", exclude_none=True)))
 
 
-class _AwdkVariables(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="AITHER_AGENT_WM_", env_ignore_empty=True)
-
-    warm_min: int | None = None
-    trained_min: int | None = None
-    train_every: int | None = None
-    max_buffer: int | None = None
-
-
 def load(store: Store) -> Settings:
     return Settings.model_validate(_stored(store))
 
@@ -131,11 +121,9 @@ def _read(file: Path) -> dict[str, Any]:
 
 
 def _checked(values: dict[str, Any], file: Path | None) -> Settings:
-    try:
-        variables = _AwdkVariables().model_dump(exclude_none=True)
-    except ValidationError as error:
-        name = f"AITHER_AGENT_WM_{error.errors()[0]['loc'][0]}".upper()
-        raise NightschoolError(f"{name} must be a whole number") from None
+    from nightschool.models import awdk_variables  # Most callers only load, and its library is slow to import.
+
+    variables = awdk_variables.read()
     if variables and isinstance(section := values.get("world_model", {}), dict):
         values = values | {"world_model": section | variables}
     try:

@@ -1,10 +1,9 @@
 """Agents record by day; Prefect flows learn from it by night."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from nightschool.exceptions import BudgetExceeded, BudgetUnavailable
-from nightschool.recorder.budgets import Spend
-from nightschool.recorder.core import Recorder
-from nightschool.recorder.registry import get_world_model, register_world_model, registered_backend_name
-from nightschool.recorder.task import Task, ToolCall
 
 __all__ = [
     "BudgetExceeded",
@@ -17,3 +16,29 @@ __all__ = [
     "register_world_model",
     "registered_backend_name",
 ]
+
+if TYPE_CHECKING:
+    from nightschool.recorder.budgets import Spend
+    from nightschool.recorder.core import Recorder
+    from nightschool.recorder.registry import get_world_model, register_world_model, registered_backend_name
+    from nightschool.recorder.task import Task, ToolCall
+else:
+    # Every command and flow run passes through this package, and few of them need the recorder.
+    _RECORDER_MODULES = {
+        "Recorder": "core",
+        "Spend": "budgets",
+        "Task": "task",
+        "ToolCall": "task",
+        "get_world_model": "registry",
+        "register_world_model": "registry",
+        "registered_backend_name": "registry",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _RECORDER_MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module(f"nightschool.recorder.{_RECORDER_MODULES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

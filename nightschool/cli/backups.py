@@ -6,13 +6,13 @@ from pathlib import Path
 
 import click
 
-from nightschool.deployments.store import opened, running
+from nightschool.cli.progress import progress
+from nightschool.cli.store import opened_store
+from nightschool.deployments.store import running
 from nightschool.exceptions import NightschoolError
 from nightschool.home import Home
 from nightschool.models import backups
 from nightschool.models.store import connect
-
-_MANY_ROWS = 100_000
 
 
 @click.command("backup")
@@ -24,9 +24,10 @@ def backup_command(file: Path) -> None:
     if not file.parent.is_dir():
         raise NightschoolError(f"there is no folder {file.parent}")
     # It takes its name only when it is whole, and only its owner can read it.
-    with opened(Home.from_environment()) as store, tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as draft:
+    with opened_store() as store, tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as draft:
         try:
-            manifest = backups.back_up(store, draft, _show_progress)
+            with progress() as show:
+                manifest = backups.back_up(store, draft, lambda table: show(f"Backing up {table}"))
             draft.flush()
             os.fsync(draft.fileno())
             Path(draft.name).rename(file)
@@ -48,15 +49,10 @@ def restore_command(file: Path, replace: bool, yes: bool) -> None:
 
     home = Home.from_environment()
     # The spool is not shipped first: what waits there is newer than the backup, and belongs on top of it.
-    with running(home), connect(home) as store, file.open("rb") as source:
-        manifest = backups.restore(store, source, _show_progress, may_erase)
+    with running(home), connect(home) as store, file.open("rb") as source, progress() as show:
+        manifest = backups.restore(store, source, lambda table: show(f"Restoring {table}"), may_erase)
     click.echo(f"Restored {_described(manifest)}. What has been forgotten since then must be forgotten again.")
 
 
 def _described(backup: backups.Manifest) -> str:
     return f"{backup.rows:,} rows from {backup.at:%Y-%m-%d %H:%M %Z}"
-
-
-def _show_progress(table: str, rows: int) -> None:
-    if rows >= _MANY_ROWS:
-        click.echo(f"{table}: {rows:,} rows", err=True)

@@ -11,19 +11,15 @@ import click
 
 from nightschool.cli import options
 from nightschool.cli.output import echo_json, echo_table
-from nightschool.deployments.store import opened
+from nightschool.cli.store import opened_store
 from nightschool.formats.budgets import Level, plain
 from nightschool.formats.text import printable
-from nightschool.home import Home
 from nightschool.models import budget_reports, budgets
 from nightschool.models.advice import Decision
 from nightschool.models.budget_reports import STANDING_HEADINGS, TOTAL_HEADINGS, Grouping, Standing
 from nightschool.models.budget_rollups import roll_up
 from nightschool.models.budgets import Scope
-
-_DAY = click.DateTime(["%Y-%m-%d"])
-
-agent_option = click.option("--agent", type=options.NAME, help="Only this agent.")
+from nightschool.models.store import Store
 
 
 def scope_action(command: Callable[..., None]) -> Callable[..., None]:
@@ -40,12 +36,12 @@ def budget_command() -> None:
 
 @budget_command.command()
 @options.any_project
-@agent_option
+@options.any_agent
 @click.option("--task", type=options.NAME, help="Only this task, however old.")
 @options.as_json
 def status(project: str | None, agent: str | None, task: str | None, as_json: bool) -> None:
     """Show each cap in its present period: what is spent and held, the burn rate, and any pause."""
-    with opened(Home.from_environment()) as store:
+    with opened_store(project, agent) as store:
         roll_up(store)
         standings = budget_reports.standings(store, project, agent, task)
     if as_json:
@@ -64,10 +60,12 @@ def status(project: str | None, agent: str | None, task: str | None, as_json: bo
     show_default=True,
     help="What to group by. May be repeated.",
 )
-@click.option("--since", type=_DAY, help="The first day. By default, the report covers 30 days.")
-@click.option("--until", type=_DAY, help="The last day. By default, today.")
+@click.option(
+    "--since", type=options.LOCAL_TIME, help="The first day: a date, a time, or an age such as 7d. By default 29d."
+)
+@click.option("--until", type=options.LOCAL_TIME, help="The last day. By default, today.")
 @options.any_project
-@agent_option
+@options.any_agent
 @options.as_json
 def report(
     groups: tuple[Grouping, ...],
@@ -78,9 +76,9 @@ def report(
     as_json: bool,
 ) -> None:
     """Total the spend, with the cost of a successful task."""
-    with opened(Home.from_environment()) as store:
-        last = until.date() if until else budget_reports.today(store)
-        first = since.date() if since else last - min(timedelta(days=29), last - date.min)
+    with opened_store(project, agent) as store:
+        last = _day(store, until) if until else budget_reports.today(store)
+        first = _day(store, since) if since else last - min(timedelta(days=29), last - date.min)
         if first > last:
             raise click.UsageError(f"--since is after the last day, {last}")
         roll_up(store)
@@ -100,7 +98,7 @@ def report(
 def raise_cap(level: Level, name: str | None, project: str, by: str, reason: str, to_usd: str) -> None:
     """Raise a cap and lift its pause: `budget raise task ticket-812 --to 10`. It stays until `budget restore`."""
     scope = Scope.named(level, name, project)
-    with opened(Home.from_environment()) as store:
+    with opened_store() as store:
         click.echo(printable(budgets.raise_cap(store, scope, to_usd, Decision(by, reason))))
 
 
@@ -109,7 +107,7 @@ def raise_cap(level: Level, name: str | None, project: str, by: str, reason: str
 def ack(level: Level, name: str | None, project: str, by: str, reason: str) -> None:
     """Lift a pause and leave the cap as it is."""
     scope = Scope.named(level, name, project)
-    with opened(Home.from_environment()) as store:
+    with opened_store() as store:
         click.echo(printable(budgets.acknowledge(store, scope, Decision(by, reason))))
 
 
@@ -118,7 +116,7 @@ def ack(level: Level, name: str | None, project: str, by: str, reason: str) -> N
 def restore(level: Level, name: str | None, project: str, by: str, reason: str) -> None:
     """Put a raised cap back to what the settings say."""
     scope = Scope.named(level, name, project)
-    with opened(Home.from_environment()) as store:
+    with opened_store() as store:
         click.echo(printable(budgets.restore_cap(store, scope, Decision(by, reason))))
 
 
@@ -129,8 +127,13 @@ def restore(level: Level, name: str | None, project: str, by: str, reason: str) 
 @options.reason
 def correct(call: UUID, usd: str, by: str, reason: str) -> None:
     """Replace what a call was charged. `export spend` gives each call's id."""
-    with opened(Home.from_environment()) as store:
+    with opened_store() as store:
         click.echo(budgets.correct(store, call, usd, Decision(by, reason)))
+
+
+def _day(store: Store, time: datetime) -> date:
+    """Spend is totalled by the days of `budget.timezone`, which is also the zone of a time that names none."""
+    return budget_reports.day_of(store, time) if time.tzinfo else time.date()
 
 
 def echo_standings(standings: Sequence[Standing]) -> None:

@@ -9,6 +9,7 @@ import click
 
 from nightschool.cli import options
 from nightschool.cli.output import echo_json, echo_table
+from nightschool.cli.progress import progress
 from nightschool.exceptions import NightschoolError
 from nightschool.formats.text import printable
 from nightschool.planning.code import CodeWorld, Localizer, replay
@@ -61,7 +62,9 @@ def predict(task: tuple[str, ...], repo: Path, k: int, localizer: str | None, as
 @options.as_json
 def evaluate(repo: Path, k: int, last: int, max_files: int, as_json: bool) -> None:
     """Replay the history: predict each commit from its message, seeing only its past."""
-    found = replay.evaluate(repo, k=k, last=last, max_files=max_files)
+    with progress() as show:
+        show(f"Replaying up to {last:,} commits")
+        found = replay.evaluate(repo, k=k, last=last, max_files=max_files)
     if as_json:
         echo_json(asdict(found) | {"ratio": found.ratio})
         return

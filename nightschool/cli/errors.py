@@ -1,10 +1,9 @@
 """`nightschool errors`."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from textwrap import shorten
 from typing import Any
 
@@ -12,40 +11,25 @@ import click
 
 from nightschool.cli import options
 from nightschool.cli.output import echo_json, echo_table
-from nightschool.deployments.store import opened
+from nightschool.cli.store import opened_store
 from nightschool.formats.error_categories import CATEGORIES, Category
 from nightschool.formats.errors import Status
 from nightschool.formats.text import printable
-from nightschool.home import Home
 from nightschool.models import error_mining, errors
 from nightschool.models.advice import Decision
 from nightschool.models.errors import Filter, Pattern
 from nightschool.models.store import Store
 from nightschool.tasks.error_mining import decide, mine
 
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _TABLE_ROWS = 50
 _DETAIL_ROWS = 10
 _CELL_LENGTH = 160
 
 
-class _Time(click.ParamType[datetime]):
-    name = "time"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> datetime:
-        try:
-            if ago := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", value.strip()):
-                return datetime.now(UTC) - timedelta(**{_UNITS[ago[2]]: float(ago[1])})
-            time = datetime.fromisoformat(value.strip())
-            return time if time.tzinfo else time.replace(tzinfo=UTC)
-        except (ValueError, OverflowError):
-            self.fail(f"{value!r} is neither an age such as 30m, 12h or 7d, nor a time such as 2027-01-31T09:00")
-
-
 @contextmanager
-def _mined(project: str | None) -> Iterator[Store]:
+def _mined(project: str | None, agent: str | None = None) -> Iterator[Store]:
     """The store, with the waiting failures mined, so that no command shows or decides on stale patterns."""
-    with opened(Home.from_environment()) as store:
+    with opened_store(project, agent) as store:
         for name in error_mining.projects(store):
             if project in (None, name):
                 mine(store, name)
@@ -61,8 +45,10 @@ def errors_command() -> None:
 @options.any_project
 @click.option("--agent", type=options.NAME, help="Count only this agent's failures.")
 @click.option("--category", type=click.Choice(CATEGORIES, case_sensitive=False), help="Only this category.")
-@click.option("--since", type=_Time(), help="Count only failures from then on: 12h, 7d, or an ISO time (UTC if bare).")
-@click.option("--until", type=_Time(), help="Count only failures before then.")
+@click.option(
+    "--since", type=options.TIME, help="Count only failures from then on: 12h, 7d, or an ISO time (UTC if bare)."
+)
+@click.option("--until", type=options.TIME, help="Count only failures before then.")
 @click.option("--all", "closed_too", is_flag=True, help="Also resolved and ignored patterns.")
 @click.option("--limit", type=click.IntRange(1, 10**9), help=f"By default {_TABLE_ROWS} in a table, and all in JSON.")
 @options.as_json
@@ -81,7 +67,7 @@ def list_patterns(
         raise click.UsageError("--since must be earlier than --until")
     which = Filter(project, None, None if closed_too else errors.ACTIVE, category, agent, since, until)
     limit = limit or (None if as_json else _TABLE_ROWS)
-    with _mined(project) as store:
+    with _mined(project, agent) as store:
         found = errors.patterns(store, which, limit and limit + 1, "urgency")
     if as_json:
         echo_json([_summary(pattern) for pattern in found[:limit]])

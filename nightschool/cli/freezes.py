@@ -3,9 +3,8 @@
 import click
 
 from nightschool.cli import options
-from nightschool.deployments.store import opened
+from nightschool.cli.store import opened_store
 from nightschool.exceptions import NightschoolError
-from nightschool.home import Home
 from nightschool.models import freezes
 from nightschool.models.advice import Decision
 
@@ -16,7 +15,7 @@ from nightschool.models.advice import Decision
 @options.reason
 def freeze_command(project: str, by: str, reason: str) -> None:
     """In an incident: serve a project's agents their defaults and stop its experiments. Recording and guards go on."""
-    with opened(Home.from_environment()) as store:
+    with opened_store(project) as store:
         is_new = freezes.freeze(store, project, Decision(by, reason))
     said = "is frozen, and its agents get defaults within 10 s" if is_new else "was frozen already"
     click.echo(f"Project {project!r} {said}. `nightschool unfreeze` ends that.")
@@ -28,7 +27,7 @@ def freeze_command(project: str, by: str, reason: str) -> None:
 @options.reason
 def unfreeze_command(project: str, by: str, reason: str) -> None:
     """Serve a frozen project its advice again, and resume its experiments."""
-    with opened(Home.from_environment()) as store:
+    with opened_store() as store:
         if not freezes.unfreeze(store, project, Decision(by, reason)):
             frozen = ", ".join(repr(one.project) for one in freezes.listed(store)) or "none"
             raise NightschoolError(f"project {project!r} is not frozen (frozen projects: {frozen})")

@@ -4,7 +4,7 @@ import click
 
 from nightschool.cli import options
 from nightschool.cli.output import echo_json, echo_table
-from nightschool.deployments.store import opened
+from nightschool.cli.store import opened_store
 from nightschool.home import Home
 from nightschool.models import logins
 from nightschool.models.advice import Decision
@@ -23,7 +23,7 @@ def logins_command() -> None:
 @options.as_json
 def create(project: str, by: str, reason: str, as_json: bool) -> None:
     """Create a login, and print its URL. The password in it is shown only now."""
-    with opened(Home.from_environment()) as store:
+    with opened_store(project) as store:
         _show(store, logins.create(store, project, Decision(by, reason)), as_json)
 
 
@@ -32,7 +32,7 @@ def create(project: str, by: str, reason: str, as_json: bool) -> None:
 @options.as_json
 def list_logins(project: str | None, as_json: bool) -> None:
     """List the logins, each with its open connections."""
-    with opened(Home.from_environment()) as store:
+    with opened_store(project) as store:
         found = logins.listed(store, project)
     if as_json:
         echo_json([login._asdict() for login in found])
@@ -53,7 +53,7 @@ def list_logins(project: str | None, as_json: bool) -> None:
 @options.as_json
 def rotate(name: str, by: str, reason: str, as_json: bool) -> None:
     """Give a login a new password, and print its URL. Open connections stay; after a leak, use `drop`."""
-    with opened(Home.from_environment()) as store:
+    with opened_store() as store:
         _show(store, logins.rotate(store, name, Decision(by, reason)), as_json)
 
 
@@ -63,7 +63,7 @@ def rotate(name: str, by: str, reason: str, as_json: bool) -> None:
 @options.reason
 def drop(name: str, by: str, reason: str) -> None:
     """End a login's access at once. Its agents keep their events in the spool."""
-    with opened(Home.from_environment()) as store:
+    with opened_store() as store:
         is_gone = logins.drop(store, name, Decision(by, reason))
     click.echo(f"Dropped the login {name}.")
     if not is_gone:

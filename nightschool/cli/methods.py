@@ -15,11 +15,11 @@ from click.core import ParameterSource
 
 from nightschool.cli import options
 from nightschool.cli.output import echo_json, echo_table, json_line
-from nightschool.deployments.store import opened
+from nightschool.cli.progress import progress
+from nightschool.cli.store import opened_store
 from nightschool.exceptions import NightschoolError
 from nightschool.formats.methods import GLOBAL, MAX_QUERY, SEARCHED, State, checked_method
 from nightschool.formats.text import free_text, printable
-from nightschool.home import Home
 from nightschool.importers.files import BadRecord
 from nightschool.importers.methods import KEYS, read_methods
 from nightschool.memory import embedders
@@ -78,7 +78,7 @@ def add(
         fields = checked_method(text, id, ",".join(tags), task_type, source, record)
     except ValueError as error:
         raise NightschoolError(str(error)) from None
-    with opened(Home.from_environment()) as store:
+    with opened_store() as store:
         (added,) = methods.add(store, GLOBAL if is_global else project, [fields])
     if added.result == "over_quota":
         raise NightschoolError(_OVER_QUOTA)
@@ -113,9 +113,10 @@ def import_methods(paths: tuple[Path, ...], project: str, is_global: bool) -> No
             else:
                 yield where, fields
 
-    with opened(Home.from_environment()) as store:
+    with opened_store() as store, progress() as show:
         records = usable()
         while batch := list(islice(records, _BATCH)):
+            show(f"{batch[0][0]}: {tally.total():,} methods read")
             results = methods.add(store, GLOBAL if is_global else project, [fields for _, fields in batch])
             for (where, _), added in zip(batch, results, strict=True):
                 if added.result == "over_quota":
@@ -133,7 +134,7 @@ def import_methods(paths: tuple[Path, ...], project: str, is_global: bool) -> No
 @click.option("--all", "hidden_too", is_flag=True, help="Also dormant, dead and retired methods.")
 def export(project: str | None, hidden_too: bool) -> None:
     """Print methods as JSON Lines that `import` reads. --project '*' gives the global ones."""
-    with opened(Home.from_environment()) as store:
+    with opened_store(project) as store:
         for method in methods.listed(store, project, _STATES if hidden_too else SEARCHED):
             if project in (None, method.project):
                 click.echo(json_line({key: getattr(method, key) for key in (*KEYS, "project", "scope", "state")}))
@@ -148,7 +149,7 @@ def export(project: str | None, hidden_too: bool) -> None:
 def list_methods(project: str | None, state: State | None, hidden_too: bool, limit: int | None, as_json: bool) -> None:
     """List methods as of their last review, the best first. Global ones are in the project *."""
     limit = limit or (None if as_json else _TABLE_ROWS)
-    with opened(Home.from_environment()) as store:
+    with opened_store(project) as store:
         states = [state] if state else _STATES if hidden_too else SEARCHED
         found, rules = methods.listed(store, project, states, limit and limit + 1), settings.load(store).governance
     if as_json:
@@ -171,7 +172,7 @@ def list_methods(project: str | None, state: State | None, hidden_too: bool, lim
 @options.as_json
 def show(id: str, project: str | None, as_json: bool) -> None:
     """Show a method, its evidence, and what stands between it and promotion."""
-    with opened(Home.from_environment()) as store:
+    with opened_store(project) as store:
         method, rules = methods.one(store, project, id), settings.load(store).governance
         shown = _summary(method, method_review.is_reuse_pattern(method, rules))
         if method.project != GLOBAL:
@@ -196,7 +197,7 @@ def show(id: str, project: str | None, as_json: bool) -> None:
 @options.as_json
 def search(query: str, project: str, k: int, explain: bool, as_json: bool) -> None:
     """Rank the methods that a project can see, as `rec.search` does, including those not yet published."""
-    with opened(Home.from_environment()) as store:
+    with opened_store(project) as store:
         index = _index(store, project)
     query, vector = free_text(query)[:MAX_QUERY], None
     if index.embedder:
@@ -230,7 +231,7 @@ def _index(store: Store, project: str) -> Index:
 @options.as_json
 def bandit_stats(project: str | None, task_type: str | None, as_json: bool) -> None:
     """Show each pair of a method and a task type, its win rate, and whether it has graduated to sampling."""
-    with opened(Home.from_environment()) as store:
+    with opened_store(project) as store:
         evidence = Evidence(store, "never")
         names = [name for name in methods.projects(store) if project in (None, name)]
         pairs = [pair for name in names for pair in _pairs(evidence, name) if task_type in (None, pair["task_type"])]
@@ -266,7 +267,7 @@ def _add_action(action: Action, description: str) -> None:
     @options.by
     @options.reason
     def command(id: str, project: str, by: str, reason: str) -> None:
-        with opened(Home.from_environment()) as store:
+        with opened_store() as store:
             click.echo(printable(act(store, action, project, id, Decision(by, reason))))
 
 

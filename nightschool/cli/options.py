@@ -2,12 +2,16 @@
 
 import getpass
 import os
+import re
+from datetime import UTC, datetime, timedelta, tzinfo
 from pathlib import Path
 from typing import Any
 
 import click
 
 from nightschool.formats.text import identifier
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 class _Name(click.ParamType[str]):
@@ -19,9 +23,30 @@ class _Name(click.ParamType[str]):
         return identifier(value)
 
 
+class _Time(click.ParamType[datetime]):
+    """An age or an ISO time. One that names no zone is in `zone`, and stays bare if that is None."""
+
+    name = "time"
+
+    def __init__(self, zone: tzinfo | None) -> None:
+        self._zone = zone
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> datetime:
+        try:
+            if ago := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", value.strip()):
+                return datetime.now(UTC) - timedelta(**{_UNITS[ago[2]]: float(ago[1])})
+            time = datetime.fromisoformat(value.strip())
+            return time if time.tzinfo else time.replace(tzinfo=self._zone)
+        except (ValueError, OverflowError):
+            self.fail(f"{value!r} is neither an age such as 30m, 12h or 7d, nor a time such as 2027-01-31T09:00")
+
+
 NAME = _Name()
+TIME = _Time(UTC)
+LOCAL_TIME = _Time(None)
 
 any_project = click.option("--project", type=NAME, help="Only this project. By default, all of them.")
+any_agent = click.option("--agent", type=NAME, help="Only this agent.")
 one_project = click.option("--project", type=NAME, default="default", show_default=True, help="The project.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 by = click.option("--by", default=getpass.getuser, help="Your name, for the audit trail.")

@@ -9,12 +9,11 @@ import click
 
 from nightschool.cli import options
 from nightschool.cli.output import echo_json, echo_table
-from nightschool.deployments.store import opened
+from nightschool.cli.store import opened_store
 from nightschool.exceptions import NightschoolError
 from nightschool.formats import prompt_results
 from nightschool.formats.prompts import MAX_LENGTH
 from nightschool.formats.text import printable
-from nightschool.home import Home
 from nightschool.learning.mutations import SOURCES
 from nightschool.models import prompt_trials, prompts, settings
 from nightschool.models.advice import Decision
@@ -40,7 +39,7 @@ def prompts_command() -> None:
 @options.as_json
 def list_(project: str | None, as_json: bool) -> None:
     """List the prompts, with the version that each serves and the one on trial."""
-    with opened(Home.from_environment()) as store:
+    with opened_store(project) as store:
         found = [(one, prompt_trials.in_state(store, one, *OPEN)) for one in prompts.lineages(store, project)]
     rows = [_summary(lineage, trials) for lineage, trials in found if lineage.is_current or trials]
     if as_json:
@@ -60,7 +59,7 @@ def list_(project: str | None, as_json: bool) -> None:
 @options.as_json
 def show(name: str, version: int | None, project: str | None, lineage: int | None, as_json: bool) -> None:
     """Show a prompt's control and where its test stands. With VERSION, print only that version's text."""
-    with opened(Home.from_environment()) as store:
+    with opened_store(project) as store:
         found = prompts.one_lineage(store, project, name, lineage)
         if version is None:
             (echo_json if as_json else _echo_details)(_details(store, found))
@@ -79,7 +78,7 @@ def diff(name: str, numbers: tuple[int, ...], project: str | None, lineage: int 
     """Compare two versions, or one with its parent. By default, the open candidate, or else the newest change."""
     if len(numbers) > 2:
         raise click.UsageError("name at most two versions")
-    with opened(Home.from_environment()) as store:
+    with opened_store(project) as store:
         found = prompts.one_lineage(store, project, name, lineage)
         if not numbers:
             waiting = prompt_trials.in_state(store, found, "running") or prompt_trials.in_state(store, found, *OPEN)
@@ -96,7 +95,7 @@ def diff(name: str, numbers: tuple[int, ...], project: str | None, lineage: int 
 @options.as_json
 def history(name: str, project: str | None, as_json: bool) -> None:
     """List every version of a prompt, with the result of its test."""
-    with opened(Home.from_environment()) as store:
+    with opened_store(project) as store:
         current = prompts.one_lineage(store, project, name)
         lineages, versions = prompts.lineages(store, current.project, name), prompts.versions(store, current)
         trials = {trial.variant: trial for one in lineages for trial in prompt_trials.trials(store, one)}
@@ -129,7 +128,7 @@ def _act(
     by: str,
     reason: str,
 ) -> None:
-    with opened(Home.from_environment()) as store:
+    with opened_store() as store:
         result = action(store, prompts.one_lineage(store, project, name, lineage), Decision(by, reason), *given)
     click.echo(f"{printable(name)}: {result}.")
 

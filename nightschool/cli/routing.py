@@ -7,11 +7,10 @@ import click
 
 from nightschool.cli import options
 from nightschool.cli.output import echo_json, echo_table
-from nightschool.deployments.store import opened
+from nightschool.cli.store import opened_store
 from nightschool.exceptions import NightschoolError
 from nightschool.formats.routing import keys
 from nightschool.formats.text import printable
-from nightschool.home import Home
 from nightschool.models import advice, routing
 from nightschool.models.advice import Decision
 from nightschool.tasks import routing_policies
@@ -28,7 +27,7 @@ def routing_command() -> None:
 @options.as_json
 def show(project: str | None, as_json: bool) -> None:
     """Win rates, costs and shares of traffic, by task type."""
-    with opened(Home.from_environment()) as store:
+    with opened_store(project) as store:
         views = [overview(store, name) for name in routing.projects(store, project)]
     views = [view for view in views if view.version or view.held or view.pins]
     if as_json:
@@ -55,7 +54,7 @@ def evaluate(
         raise click.UsageError("--agent is a policy of its own; give it alone")
     if cost_weight is not None and (policy not in (None, "thompson") or not math.isfinite(cost_weight)):
         raise click.UsageError("--cost-weight takes a finite number, and applies only to --policy thompson")
-    with opened(Home.from_environment()) as store:
+    with opened_store(project) as store:
         routed = [name for name in routing.projects(store, project) if routing.has_choice(store, name)]
         if len(routed) != 1:
             listed = ", ".join(map(repr, routed))
@@ -80,7 +79,7 @@ def evaluate(
 @options.reason
 def pin(agent: str, task_type: str | None, project: str, by: str, reason: str) -> None:
     """Send tasks to AGENT until `routing release`."""
-    with opened(Home.from_environment()) as store:
+    with opened_store() as store:
         routing.pin(store, project, agent, task_type, Decision(by, reason))
     click.echo(f"Pinned to {printable(agent)}. This holds until `nightschool routing release`.")
 
@@ -91,7 +90,7 @@ def pin(agent: str, task_type: str | None, project: str, by: str, reason: str) -
 @options.reason
 def rollback(project: str, by: str, reason: str) -> None:
     """Serve the previous policy until `routing release`."""
-    with opened(Home.from_environment()) as store:
+    with opened_store() as store:
         moved = advice.roll_back(store, keys(project).policy, Decision(by, reason))
     click.echo(f"Rolled back {moved}. This holds until `nightschool routing release`.")
 
@@ -102,5 +101,5 @@ def rollback(project: str, by: str, reason: str) -> None:
 @options.reason
 def release(project: str, by: str, reason: str) -> None:
     """Remove the pins, and end a rollback's hold."""
-    with opened(Home.from_environment()) as store:
+    with opened_store() as store:
         click.echo(f"Released: {routing.release(store, project, Decision(by, reason))}.")

@@ -6,6 +6,8 @@ import sys
 import click
 
 from nightschool.cli import options
+from nightschool.cli.progress import progress
+from nightschool.cli.store import opened_store
 from nightschool.deployments.launch import run_flow
 from nightschool.exceptions import NightschoolError
 from nightschool.home import Home
@@ -22,11 +24,14 @@ from nightschool.home import Home
 def run_command(flow: str, others: tuple[str, ...], **given: str | bool | None) -> None:
     """Run a flow, such as refit, cycle, catch-up or maintain, and print its report."""
     given |= dict(pair.partition("=")[::2] for pair in others)
-    run_and_print(Home.from_environment(), flow, {name: value for name, value in given.items() if value})
+    parameters = {name: value for name, value in given.items() if value}
+    with opened_store(*(str(parameters[name]) if name in parameters else None for name in ("project", "agent"))):
+        run_and_print(Home.from_environment(), flow, parameters)
 
 
 def run_and_print(home: Home, flow: str, parameters: dict[str, str | bool]) -> None:
-    report, error = run_flow(home, flow, parameters)
+    with progress() as show:
+        report, error = run_flow(home, flow, parameters, show)
     report = re.sub(r"(?m)^!\[(.*)\]\(data:.*\)$", r"(A chart in the UI: \1)", report)
     if sys.stdout.isatty():
         from rich.console import Console

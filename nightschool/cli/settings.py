@@ -7,9 +7,8 @@ import click
 
 from nightschool.cli import options
 from nightschool.cli.output import echo_json
-from nightschool.deployments.store import opened
+from nightschool.cli.store import opened_store
 from nightschool.formats.text import printable
-from nightschool.home import Home
 from nightschool.models import settings
 
 
@@ -22,7 +21,7 @@ def config_command() -> None:
 @options.as_json
 def show(as_json: bool) -> None:
     """Print the settings in force, as TOML."""
-    with opened(Home.from_environment()) as store:
+    with opened_store() as store:
         stored = settings.load(store)
     if as_json:
         echo_json(stored.model_dump())
@@ -35,7 +34,7 @@ def show(as_json: bool) -> None:
 @click.argument("file", type=click.Path(path_type=Path))
 def apply(file: Path) -> None:
     """Replace the stored settings with those of FILE."""
-    with opened(Home.from_environment()) as store:
+    with opened_store() as store:
         changes = settings.apply(store, file)
     echo_changes(changes)
     if not changes:

@@ -7,11 +7,10 @@ import click
 
 from nightschool.cli import options
 from nightschool.cli.output import echo_json, echo_table
+from nightschool.cli.store import opened_store
 from nightschool.cli.world_models import agent_argument
-from nightschool.deployments.store import opened
 from nightschool.formats import steering_results as results
 from nightschool.formats.text import printable
-from nightschool.home import Home
 from nightschool.models import settings, steering, world_models
 from nightschool.models.advice import Decision
 from nightschool.models.steering import Trial
@@ -35,7 +34,7 @@ def _add_action(command: str, action: steering_actions.Action, summary: str) -> 
     def act(name: str, project: str, by: str, reason: str) -> None:
         if not by.strip() or not reason.strip():
             raise click.UsageError("--by and --reason go into the audit trail, so neither may be blank")
-        with opened(Home.from_environment()) as store:
+        with opened_store() as store:
             click.echo(f"{printable(name)}: {action(store, project, name, Decision(by, reason))}.")
 
 
@@ -50,7 +49,7 @@ _add_action("stop", steering_actions.stop, "Return AGENT to shadow, until someon
 @options.as_json
 def status(name: str | None, project: str | None, as_json: bool) -> None:
     """List the agents and how each is steered, or show one's review and trials as they stand now."""
-    with opened(Home.from_environment()) as store:
+    with opened_store(project) as store:
         latest = {(trial.project, trial.agent): trial for trial in steering.trials(store, project, name)}
         # An agent that was reset has no row of its own, and may still have trials.
         names = sorted({(one.project, one.name) for one in world_models.agents(store, project, name)} | latest.keys())

@@ -7,6 +7,7 @@ import click
 
 from nightschool.cli import options
 from nightschool.cli.output import echo_json, echo_table
+from nightschool.cli.store import opened_store
 from nightschool.deployments.store import opened
 from nightschool.formats.advice import Key
 from nightschool.formats.state import DIMENSIONS, STATE_DIM
@@ -35,7 +36,7 @@ def wm_command() -> None:
 @options.as_json
 def status(project: str | None, as_json: bool) -> None:
     """List the agents, with the backend and model that serve each, and why if another was asked for."""
-    with opened(Home.from_environment()) as store:
+    with opened_store(project) as store:
         rows = _summaries(store, world_models.agents(store, project))
     if as_json:
         echo_json(rows)
@@ -67,7 +68,7 @@ def train(name: str, project: str) -> None:
     from nightschool.tasks.fleet_refit import refit_fleet
     from nightschool.tasks.refit import refit
 
-    with opened(Home.from_environment()) as store:
+    with opened_store() as store:
         agent, rules = world_models.one_agent(store, project, name), settings.load(store).world_model
         if agent.backend(rules) == FLEET:
             fleet = refit_fleet(store, project, rules, force=True)
@@ -89,7 +90,7 @@ def train(name: str, project: str) -> None:
 @fleet_option
 def rollback(name: str, project: str, fleet: bool, by: str, reason: str) -> None:
     """Serve the agent's previous model, and hold it until `wm release`."""
-    with opened(Home.from_environment()) as store:
+    with opened_store() as store:
         moved = advice.roll_back(store, key := _key(store, project, name, fleet), Decision(by, reason))
     click.echo(f"{printable(key.name)}: rolled back {moved}. This holds until `nightschool wm release`.")
 
@@ -102,7 +103,7 @@ def rollback(name: str, project: str, fleet: bool, by: str, reason: str) -> None
 @fleet_option
 def release(name: str, project: str, fleet: bool, by: str, reason: str) -> None:
     """End a rollback's hold, and serve the newest model."""
-    with opened(Home.from_environment()) as store:
+    with opened_store() as store:
         moved = advice.release(store, key := _key(store, project, name, fleet), Decision(by, reason))
     click.echo(f"{printable(key.name)}: released {moved}.")
 
@@ -120,7 +121,7 @@ def _key(store: Store, project: str, name: str, fleet: bool) -> Key:
 @options.reason
 def reset(name: str, project: str, yes: bool, by: str, reason: str) -> None:
     """Delete the agent's models and transitions. Importing a file again restores what came from it."""
-    with opened(Home.from_environment()) as store:
+    with opened_store() as store:
         agent = world_models.one_agent(store, project, name)
         if not yes:
             click.confirm(f"Delete the models and {agent.seen:,} transitions of {name!r}?", abort=True)
@@ -137,7 +138,7 @@ def export(name: str, folder: Path | None, project: str | None) -> None:
     from nightschool.importers import awdk
 
     folder = folder or options.awdk_folder()
-    with opened(Home.from_environment()) as store:
+    with opened_store(project) as store:
         for path in awdk.export(store, world_models.one_agent(store, project, name), folder):
             click.echo(f"Wrote {printable(path)}")
 

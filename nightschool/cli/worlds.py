@@ -3,8 +3,7 @@
 import json
 import pkgutil
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import get_args
@@ -13,10 +12,9 @@ import click
 
 from nightschool.cli import options
 from nightschool.cli.output import echo_json, echo_table
-from nightschool.deployments.store import opened
+from nightschool.cli.store import opened_store
 from nightschool.exceptions import NightschoolError
 from nightschool.formats.text import printable
-from nightschool.home import Home
 from nightschool.models import worlds
 from nightschool.models.advice import Decision
 from nightschool.models.store import Store
@@ -26,7 +24,6 @@ from nightschool.worlds.files import read_world
 
 file_argument = click.argument("file", type=click.Path(path_type=Path))
 ref_argument = click.argument("audit_ref", type=options.NAME)
-agent_option = click.option("--agent", type=options.NAME, help="Only this agent.")
 
 
 def decision_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -81,7 +78,7 @@ def diagram(file: Path) -> None:
 @options.as_json
 def history(entity: str, limit: int, project: str | None, as_json: bool) -> None:
     """List the verdicts on an entity and the changes to it, oldest first."""
-    with _store() as store:
+    with opened_store(project) as store:
         rows = worlds.history(store, project, entity, limit)
     if not rows:
         raise NightschoolError(f"nothing is known of an entity {entity!r}")
@@ -97,17 +94,17 @@ def history(entity: str, limit: int, project: str | None, as_json: bool) -> None
 @options.any_project
 def show(audit_ref: str, project: str | None) -> None:
     """Print one verdict as JSON."""
-    with _store() as store:
+    with opened_store(project) as store:
         echo_json(_verdict(store, project, audit_ref))
 
 
 @world_command.command()
 @options.any_project
-@agent_option
+@options.any_agent
 @options.as_json
 def pending(project: str | None, agent: str | None, as_json: bool) -> None:
     """List the transitions that wait for a person, oldest first."""
-    with _store() as store:
+    with opened_store(project, agent) as store:
         items = worlds.pending(store, project, agent)
     if as_json:
         echo_json([item._asdict() for item in items])
@@ -121,11 +118,11 @@ def pending(project: str | None, agent: str | None, as_json: bool) -> None:
 @click.option("--by", type=click.Choice(get_args(Grouping)), default="rule", show_default=True, help="The grouping.")
 @click.option("--days", type=click.IntRange(1, 36_500), default=7, show_default=True, help="How far back.")
 @options.any_project
-@agent_option
+@options.any_agent
 @options.as_json
 def denials(by: Grouping, days: int, project: str | None, agent: str | None, as_json: bool) -> None:
     """Show denial rates by rule, agent or transition."""
-    with _store() as store:
+    with opened_store(project, agent) as store:
         rates = worlds.denial_rates(store, by, days, project, agent)
     if as_json:
         echo_json([rate._asdict() for rate in rates])
@@ -139,7 +136,7 @@ def denials(by: Grouping, days: int, project: str | None, agent: str | None, as_
 @click.option("--world", metavar="MODULE:NAME", help="Import this WorldModel, to run guards that are Python code.")
 def approve(audit_ref: str, project: str | None, by: str, reason: str, world: str | None) -> None:
     """Commit an escalated transition, if the entity's state and the DENY guards allow it now."""
-    with _store() as store:
+    with opened_store(project) as store:
         if world:
             verdict = _imported(world).approve(audit_ref, by=by, reason=reason)
         else:
@@ -155,16 +152,10 @@ def approve(audit_ref: str, project: str | None, by: str, reason: str, world: st
 @decision_options
 def reject(audit_ref: str, project: str | None, by: str, reason: str) -> None:
     """Close an escalated transition, and leave its entity as it is."""
-    with _store() as store:
+    with opened_store(project) as store:
         project = str(_verdict(store, project, audit_ref)["project"])
         verdict = reviews.decide(store, project, audit_ref, False, Decision(by, reason))
     click.echo(printable(f"{verdict.entity_id} is unchanged: {verdict.audit_ref}"))
-
-
-@contextmanager
-def _store() -> Iterator[Store]:
-    with opened(Home.from_environment()) as store:
-        yield store
 
 
 def _verdict(store: Store, project: str | None, audit_ref: str) -> dict[str, object]:

@@ -1,0 +1,32 @@
+"""`nightschool export`."""
+
+import sys
+from collections.abc import Callable, Generator
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+import click
+
+from nightschool.cli import options
+from nightschool.cli.output import json_line
+from nightschool.cli.store import opened_store
+from nightschool.models import budgets, errors, events, worlds
+
+_EXPORTS: dict[str, Callable[..., Generator[dict[str, Any]]]] = {
+    **{what: partial(events.export, what=what) for what in events.EXPORTS},
+    "failures": errors.export,
+    "spend": budgets.export,
+    "verdicts": worlds.export,
+}
+
+
+@click.command("export")
+@click.argument("what", type=click.Choice(list(_EXPORTS)))
+@options.any_agent
+@options.any_project
+def export_command(what: str, agent: str | None, project: str | None) -> None:
+    """Write recorded events to standard output as JSON Lines."""
+    with opened_store(project, agent) as store, closing(_EXPORTS[what](store, project=project, agent=agent)) as rows:
+        sys.stdout.writelines(f"{json_line(row)}\n" for row in rows)
+        sys.stdout.flush()
