@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from psycopg.types.json import Jsonb
 
-from nightschool.formats.signatures import signature
 from nightschool.models.store import Store
 
 HISTORY = timedelta(days=7)
@@ -57,31 +56,8 @@ def take_batch(store: Store, project: str) -> int:
            SELECT failure AS id, signature, agent, task, at FROM taken""",
         (project,),
     ).rowcount
-    _sign_older_failures(store, project)
     store.execute("ANALYZE batch")
     return taken
-
-
-def _sign_older_failures(store: Store, project: str) -> None:
-    """Recorders sign their own failures. This is for those that were spooled or stored before they did."""
-    with store.cursor("unsigned") as unsigned, store.cursor() as writer:
-        unsigned.execute(
-            "SELECT id, error_type, message FROM batch b JOIN nightschool.failures USING (id) WHERE b.signature IS NULL"
-        )
-        while rows := unsigned.fetchmany(5_000):
-            signed = {row.id: signature(row.error_type, row.message) for row in rows}
-            writer.executemany(
-                """INSERT INTO nightschool.error_signatures (project, id, text, category, infrastructure)
-                   VALUES (%s, %s, %s, %s, %s) ON CONFLICT DO NOTHING""",
-                [(project, *one) for one in sorted(set(signed.values()))],
-            )
-            writer.execute(
-                """WITH signed AS (
-                       UPDATE nightschool.failures f SET signature = s.signature
-                       FROM unnest(%s::bigint[], %s::text[]) AS s (id, signature) WHERE f.id = s.id RETURNING s.*
-                   ) UPDATE batch b SET signature = s.signature FROM signed s WHERE b.id = s.id""",
-                (list(signed), [one.id for one in signed.values()]),
-            )
 
 
 def has_new_signatures(store: Store, project: str) -> bool:

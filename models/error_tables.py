@@ -19,7 +19,7 @@ class UnminedFailure(Table, table=True):
     __tablename__ = "unmined_failures"
     project: str = text(key=True)
     failure: int = column(BigInteger, key=True)
-    signature: str | None = _signature_id()
+    signature: str = _signature_id()
     agent: str = text()
     task: str | None = text()
     at: datetime = time()

@@ -11,7 +11,6 @@ from nightschool.exceptions import NightschoolError
 from nightschool.formats.advice import Key
 from nightschool.formats.error_categories import Category
 from nightschool.formats.errors import KIND, CrossAgentFailure, Status, Urgency
-from nightschool.formats.signatures import signature
 from nightschool.models import advice
 from nightschool.models.advice import Decision
 from nightschool.models.store import Store
@@ -200,9 +199,4 @@ def export(store: Store, project: str | None, agent: str | None) -> Generator[di
         ORDER BY f.project, at, f.id"""
     with store.transaction(), store.cursor("export", row_factory=dict_row, binary=True) as cursor:
         cursor.itersize = 5_000
-        for row in cursor.execute(query, {"project": project, "agent": agent}):
-            if row["group_id"] is None:
-                row["group_id"], _, row["category"], row["infrastructure"] = signature(
-                    row["error_type"], row["message"]
-                )
-            yield row
+        yield from cursor.execute(query, {"project": project, "agent": agent})

@@ -122,7 +122,7 @@ class Failure(Table, table=True):
     error_type: str | None = text()
     message: str | None = text()
     at: datetime = time()
-    signature: str | None = column(Text(collation="C"))
+    signature: str = column(Text(collation="C"))
     echo: bool
 
 

@@ -26,11 +26,11 @@ def fail(task, error, agent="bot", project="default"):
         attempt.finish(error=error)
 
 
-def ingest(store, failures, project="default", signed=True):
+def ingest(store, failures, project="default"):
     """Store (task, message, hours ago) as a recorder would have, which lets a test choose the time."""
     made = []
     for task, message, age in failures:
-        fields = signature(None, message).as_fields() if signed else {}
+        fields = signature(None, message).as_fields()
         at = events.now() - int(age * HOUR)
         made.append(events.event("failure", agent="bot", task=task, message=message, at=at, **fields))
     store.execute(f"SELECT nightschool.ingest_events(%s, {events.BUNDLE})", (project, *events.bundle(made)))
@@ -126,13 +126,6 @@ def test_a_run_that_fails_leaves_its_failures_queued(store, monkeypatch):
         with pytest.raises(ZeroDivisionError):
             mine(store, "default")
     assert only()["count"] == 2
-
-
-def test_failures_of_an_older_recorder_are_signed_when_mined(store):
-    ingest(store, [("a", "no seat 1", 0)], signed=False)
-    fail("b", "no seat 2")
-    before = [row["group_id"] for row in exported("failures")]
-    assert (only()["count"], before) == (2, [only()["group_id"]] * 2)
 
 
 def test_a_cross_agent_failure_needs_every_agent_and_alerts_once(store):

@@ -36,6 +36,16 @@ CREATE TABLE nightschool.turns (
 );
 CREATE INDEX turns_by_task ON nightschool.turns (project, task, at);
 
+-- The odds are null when a turn only kept the route of the attempt that it resumed.
+CREATE TABLE nightschool.routes (
+    project text NOT NULL,
+    turn uuid NOT NULL,
+    agent text NOT NULL,
+    candidates text[],
+    probabilities double precision[] CHECK (cardinality(probabilities) = cardinality(candidates)),
+    PRIMARY KEY (project, turn)
+);
+
 -- No foreign key to turns: an outcome may arrive before its task.
 CREATE TABLE nightschool.outcomes (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
@@ -49,27 +59,6 @@ CREATE TABLE nightschool.outcomes (
     used text[] NOT NULL
 );
 CREATE INDEX outcomes_by_task ON nightschool.outcomes (project, task, at);
-
-CREATE TABLE nightschool.failures (
-    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-    project text NOT NULL,
-    agent text NOT NULL,
-    task text,
-    turn uuid,
-    tool text,
-    error_type text,
-    message text,
-    at timestamptz NOT NULL
-);
-
-CREATE TABLE nightschool.rankings (
-    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-    project text NOT NULL,
-    agent text NOT NULL,
-    task text NOT NULL,
-    scores jsonb NOT NULL,
-    at timestamptz NOT NULL
-);
 
 CREATE TABLE nightschool.spool_marks (
     project text NOT NULL,
@@ -107,14 +96,16 @@ CREATE TABLE nightschool.imports (
 );
 
 -- A turn begins a new attempt unless it resumes one that no earlier turn has finished.
+-- A routed turn belongs to the agent that it was routed to.
 CREATE VIEW nightschool.numbered_turns AS
-SELECT project, id, task, agent, task_type, approach, at,
-       count(*) FILTER (WHERE NOT resume OR follows_end) OVER (PARTITION BY project, task ORDER BY at, id) AS attempt
-FROM (
-    SELECT t.*, lag(EXISTS (SELECT FROM nightschool.outcomes o WHERE (o.project, o.task, o.turn) = (t.project, t.task, t.id)),
-                    1, true) OVER (PARTITION BY project, task ORDER BY at, id) AS follows_end
-    FROM nightschool.turns t
-) t;
+SELECT project, id, task,
+       coalesce((SELECT agent FROM nightschool.routes r WHERE (r.project, r.turn) = (t.project, t.id)), agent) AS agent,
+       task_type, approach, at,
+       -- OFFSET keeps this a look-up for each turn that resumes, where the planner might hash every outcome.
+       count(*) FILTER (WHERE NOT resume OR before IS NULL OR EXISTS (
+           SELECT FROM nightschool.outcomes o WHERE (o.project, o.task, o.turn) = (t.project, t.task, before) OFFSET 0
+       )) OVER (PARTITION BY project, task ORDER BY at, id) AS attempt
+FROM (SELECT *, lag(id) OVER (PARTITION BY project, task ORDER BY at, id) AS before FROM nightschool.turns) t;
 
 -- Each attempt with the outcome that stands. An outcome with no turn belongs to the attempt that was under way at its
 -- time, or else the first. One whose task has not arrived shows as attempt 1 with no agent.
@@ -253,18 +244,6 @@ CREATE FUNCTION nightschool.ingest_outcome(project text, events jsonb) RETURNS v
     SELECT $1, task, turn, nightschool.event_time(at), success, quality, expectation_match, coalesce(used, '{}')
     FROM jsonb_to_recordset($2)
         AS e (task text, turn uuid, at bigint, success boolean, quality float8, expectation_match float8, used text[])
-$$;
-
-CREATE FUNCTION nightschool.ingest_failure(project text, events jsonb) RETURNS void LANGUAGE sql AS $$
-    INSERT INTO nightschool.failures (project, agent, task, turn, tool, error_type, message, at)
-    SELECT $1, agent, task, turn, tool, error_type, message, nightschool.event_time(at)
-    FROM jsonb_to_recordset($2) AS e (agent text, task text, turn uuid, tool text, error_type text, message text, at bigint)
-$$;
-
-CREATE FUNCTION nightschool.ingest_ranking(project text, events jsonb) RETURNS void LANGUAGE sql AS $$
-    INSERT INTO nightschool.rankings (project, agent, task, scores, at)
-    SELECT $1, agent, task, scores, nightschool.event_time(at)
-    FROM jsonb_to_recordset($2) AS e (agent text, task text, scores jsonb, at bigint)
 $$;
 
 CREATE FUNCTION nightschool.ingest_report(project text, events jsonb) RETURNS void LANGUAGE sql AS $$

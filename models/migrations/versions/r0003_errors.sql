@@ -1,6 +1,17 @@
 -- An echo is an attempt's error that one of its tool calls has already reported, so it is not a second occurrence.
--- The signature is null only for a failure from an older recorder, until it is mined.
-ALTER TABLE nightschool.failures ADD signature text COLLATE "C", ADD echo boolean NOT NULL DEFAULT false;
+CREATE TABLE nightschool.failures (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    project text NOT NULL,
+    agent text NOT NULL,
+    task text,
+    turn uuid,
+    tool text,
+    error_type text,
+    message text,
+    at timestamptz NOT NULL,
+    signature text COLLATE "C" NOT NULL,
+    echo boolean NOT NULL DEFAULT false
+);
 -- The project is not first: for one that the statistics lack, the planner would take either index for any lookup.
 CREATE INDEX failures_by_task ON nightschool.failures (task, project);
 CREATE INDEX failures_by_signature ON nightschool.failures (signature, project, at);
@@ -10,13 +21,12 @@ CREATE INDEX failures_by_signature ON nightschool.failures (signature, project, 
 CREATE TABLE nightschool.unmined_failures (
     project text NOT NULL,
     failure bigint NOT NULL,
-    signature text COLLATE "C",
+    signature text COLLATE "C" NOT NULL,
     agent text NOT NULL,
     task text,
     at timestamptz NOT NULL,
     PRIMARY KEY (project, failure)
 );
-INSERT INTO nightschool.unmined_failures SELECT project, id, signature, agent, task, at FROM nightschool.failures;
 
 -- An operator's decision is kept on each signature, so that it outlives any regrouping. The pattern is null until mined.
 CREATE TABLE nightschool.error_signatures (
@@ -97,14 +107,13 @@ FROM (
 
 -- All that an agent may call ----------------------------------------------------------------------------------------
 
-CREATE OR REPLACE FUNCTION nightschool.ingest_failure(project text, events jsonb) RETURNS void LANGUAGE sql AS $$
+CREATE FUNCTION nightschool.ingest_failure(project text, events jsonb) RETURNS void LANGUAGE sql AS $$
     -- ON CONFLICT alone would wait for a mining run that has updated the row. The order prevents deadlocks.
     INSERT INTO nightschool.error_signatures (project, id, text, category, infrastructure)
     SELECT $1, e.*
     FROM (SELECT DISTINCT * FROM jsonb_to_recordset($2)
               AS e (signature text, signature_text text, category text, infrastructure boolean)) e
-    WHERE signature IS NOT NULL
-      AND (SELECT true FROM nightschool.error_signatures s WHERE (s.project, s.id) = ($1, e.signature)) IS NULL
+    WHERE (SELECT true FROM nightschool.error_signatures s WHERE (s.project, s.id) = ($1, e.signature)) IS NULL
     ORDER BY signature
     ON CONFLICT DO NOTHING;
 

@@ -1,12 +1,3 @@
--- The odds are null when a turn only kept the route of the attempt that it resumed.
-CREATE TABLE nightschool.routes (
-    project text NOT NULL,
-    turn uuid NOT NULL,
-    agent text NOT NULL,
-    candidates text[],
-    probabilities double precision[] CHECK (cardinality(probabilities) = cardinality(candidates)),
-    PRIMARY KEY (project, turn)
-);
 CREATE INDEX turns_by_time ON nightschool.turns (project, at);
 
 -- If a turn is routed again, among other agents, the last route stands. Once the turn has its outcome, that is history.
@@ -21,18 +12,6 @@ CREATE FUNCTION nightschool.ingest_route(project text, events jsonb) RETURNS voi
     WHERE NOT EXISTS (SELECT FROM nightschool.turns t JOIN nightschool.outcomes o USING (project, task)
                       WHERE (t.project, t.id, o.turn) = ($1, r.turn, r.turn))
 $$;
-
--- A routed turn belongs to the agent that it was routed to.
-CREATE OR REPLACE VIEW nightschool.numbered_turns AS
-SELECT project, id, task,
-       coalesce((SELECT agent FROM nightschool.routes r WHERE (r.project, r.turn) = (t.project, t.id)), agent) AS agent,
-       task_type, approach, at,
-       count(*) FILTER (WHERE NOT resume OR follows_end) OVER (PARTITION BY project, task ORDER BY at, id) AS attempt
-FROM (
-    SELECT t.*, lag(EXISTS (SELECT FROM nightschool.outcomes o WHERE (o.project, o.task, o.turn) = (t.project, t.task, t.id)),
-                    1, true) OVER (PARTITION BY project, task ORDER BY at, id) AS follows_end
-    FROM nightschool.turns t
-) t;
 
 CREATE VIEW nightschool.paused_agents AS
 SELECT project COLLATE "default" AS project, array_agg(name ORDER BY name) AS agents

@@ -1,8 +1,15 @@
 -- `forecast` holds the state and the next state that was predicted for each tool, for a sample of the rankings.
-ALTER TABLE nightschool.rankings
-    ADD COLUMN backend text NOT NULL DEFAULT 'builtin',
-    ADD COLUMN stage text NOT NULL DEFAULT 'warm',
-    ADD COLUMN forecast jsonb;
+CREATE TABLE nightschool.rankings (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    project text NOT NULL,
+    agent text NOT NULL,
+    task text NOT NULL,
+    scores jsonb NOT NULL,
+    at timestamptz NOT NULL,
+    backend text NOT NULL DEFAULT 'builtin',
+    stage text NOT NULL DEFAULT 'warm',
+    forecast jsonb
+);
 CREATE INDEX rankings_by_agent ON nightschool.rankings (project, agent, at);
 
 -- A trial, and the rollout that may follow it. Approval draws a new salt, so that the holdout is a fresh sample.
@@ -50,7 +57,7 @@ CREATE INDEX exposures_by_progress ON nightschool.exposures (salt, progress, at)
 
 -- All that an agent may call ----------------------------------------------------------------------------------------
 
-CREATE OR REPLACE FUNCTION nightschool.ingest_ranking(project text, events jsonb) RETURNS void LANGUAGE sql AS $$
+CREATE FUNCTION nightschool.ingest_ranking(project text, events jsonb) RETURNS void LANGUAGE sql AS $$
     INSERT INTO nightschool.rankings (project, agent, task, scores, backend, stage, forecast, at)
     SELECT $1, agent, task, scores, backend, stage, forecast, nightschool.event_time(at)
     FROM jsonb_to_recordset($2)
