@@ -3,13 +3,14 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import repeat
 from typing import Self
 
 import numpy as np
 
 from nightschool.formats.state import DEPTH, STATE_DIM, SUCCESS
 from nightschool.learning import mixed_model
-from nightschool.learning.mixed_model import Codes, Design, Flags, Floats
+from nightschool.learning.mixed_model import Codes, Design, Flags, Floats, Priors
 
 MIN_CALLS = 3
 
@@ -18,6 +19,8 @@ STATE = slice(1, -2)
 FIRST = -2
 REPEAT = -1
 
+# Updates of the priors, from scratch and from those of an earlier fit. More do not lower the error on real runs.
+_ROUNDS, _LATER_ROUNDS = 3, 2
 _BLOCK = 8_192
 _UNKNOWN = (np.nan, np.nan)
 _PERIOD = 50  # calls of one action, within which its success rate is taken as steady
@@ -52,9 +55,9 @@ class Experience:
         """Build from columns. A row of `states` is the state before and after; one of `values`, each extra's pair."""
         names = sorted(set(actions))
         code: dict[str | None, int] = {name: index for index, name in enumerate(names)}
-        action_codes = np.array([code[name] for name in actions], np.intp)
+        action_codes = np.fromiter(map(code.__getitem__, actions), np.intp)
         # A tool that this agent was never seen to call tells nothing, like no previous call at all.
-        previous_codes = np.array([code.get(name, -1) for name in previous], np.intp)
+        previous_codes = np.fromiter(map(code.get, previous, repeat(-1)), np.intp)
         began: dict[Hashable, int] = {}
         starts = [row if task is None else began.setdefault(task, row) for row, task in enumerate(tasks)]
         before, after = states[:, :STATE_DIM], states[:, STATE_DIM:]
@@ -103,6 +106,7 @@ class Dynamics:
 
     coefficients: Floats  # action, dimension, feature
     offsets: Floats  # action, previous action (the last stands for none), dimension
+    priors: tuple[Priors, Priors] | None = None  # of a contextual model: for success, and for the rest
 
     @classmethod
     def blank(cls, data: Experience) -> Self:
@@ -179,6 +183,14 @@ def fit_known(fit: Callable[[Sample], Dynamics], sample: Sample) -> Dynamics:
     return model
 
 
+def fit_again(fit: Callable[[Sample], Dynamics], earlier: Dynamics, sample: Sample) -> Dynamics:
+    """Like `fit_known`, for a sample that holds the rows of an `earlier` fit and some more."""
+    # An extra dimension with gaps was fitted on other rows, for which the priors do not hold.
+    if earlier.priors and sample.data.known.all():
+        return fit_contextual(sample, earlier.priors)
+    return fit_known(fit, sample)
+
+
 def fit_mean(sample: Sample) -> Dynamics:
     """Each action's recency-weighted mean change."""
     model, data = Dynamics.blank(sample.data), sample.data
@@ -192,23 +204,30 @@ def fit_diagonal(sample: Sample) -> Dynamics:
     model = Dynamics.blank(sample.data)
     dimensions = np.arange(sample.data.changes.shape[1])
     features = np.column_stack([np.zeros_like(dimensions), STATE.start + dimensions])
-    fitted = mixed_model.fit_apart(sample.design, sample.data.changes, features).swapaxes(0, 1)
+    fitted = mixed_model.fit_apart(sample.design, sample.data.changes, features, _ROUNDS).swapaxes(0, 1)
     model.coefficients[sample.actions[:, None, None], dimensions[:, None], features] = fitted
     model.coefficients[:, :, 0] -= model.coefficients @ sample.centre
     return model
 
 
-def fit_contextual(sample: Sample) -> Dynamics:
-    """Every change from the whole state and the previous call, shrunk toward the agent's pooled effect."""
+def fit_contextual(sample: Sample, priors: tuple[Priors, Priors] | None = None) -> Dynamics:
+    """Every change from the whole state and the previous call, shrunk toward the agent's pooled effect.
+
+    `priors` from a fit on most of the same rows spare the search for them, which is most of the work.
+    """
     model, data = Dynamics.blank(sample.data), sample.data
-    fitted = _fit_success_first(sample.design, data.changes, sample.drift())
-    model.coefficients[sample.actions] = fitted.coefficients.transpose(1, 0, 2)
+    success, rest = _fit_success_first(sample.design, data.changes, sample.drift(), priors)
+    coefficients = np.insert(rest.coefficients, SUCCESS, success.coefficients[0], axis=0)
+    offsets = np.insert(rest.offsets, SUCCESS, success.offsets[0], axis=0)
+    model.coefficients[sample.actions] = coefficients.transpose(1, 0, 2)
     model.coefficients[:, :, 0] -= model.coefficients @ sample.centre
-    model.offsets[data.actions[sample.cell_rows], data.previous[sample.cell_rows]] = fitted.offsets.T
-    return model
+    model.offsets[data.actions[sample.cell_rows], data.previous[sample.cell_rows]] = offsets.T
+    return replace(model, priors=(success.priors, rest.priors))
 
 
-def _fit_success_first(design: Design, changes: Floats, drift: Floats) -> mixed_model.Fit:
+def _fit_success_first(
+    design: Design, changes: Floats, drift: Floats, priors: tuple[Priors, Priors] | None
+) -> tuple[mixed_model.Fit, mixed_model.Fit]:
     """Fit the chance of success, then the other dimensions with each call's luck taken out as a control variate.
 
     Otherwise a few unlucky calls would count against a tool twice: in `success`, and unshrunk in `errors`.
@@ -216,7 +235,8 @@ def _fit_success_first(design: Design, changes: Floats, drift: Floats) -> mixed_
     Drift is removed first. When a tool breaks, its tasks fill with errors; left in, that would be learned as "the tool
     fails after errors", and the tool would still look good at the start of a task.
     """
-    success = mixed_model.fit(design, (changes[:, SUCCESS] - drift)[:, None])
+    rounds, (success_priors, other_priors) = (_LATER_ROUNDS, priors) if priors else (_ROUNDS, (None, None))
+    success = mixed_model.fit(design, (changes[:, SUCCESS] - drift)[:, None], rounds, success_priors)
     expected = np.einsum("nf,nf->n", success.coefficients[0, design.groups], design.features)
     luck = (changes[:, SUCCESS] - expected - success.offsets[0, design.cells])[:, None] * design.features
     # Luck is regressed beside the features, so that it takes only what they cannot explain.
@@ -224,8 +244,4 @@ def _fit_success_first(design: Design, changes: Floats, drift: Floats) -> mixed_
     weighted = both.T * design.weights
     others = np.delete(changes, SUCCESS, axis=1)
     reach = np.linalg.solve(weighted @ both + 0.1 * np.eye(len(weighted)), weighted @ others)[: luck.shape[1]]
-    rest = mixed_model.fit(design, others - luck @ reach)
-    return mixed_model.Fit(
-        np.insert(rest.coefficients, SUCCESS, success.coefficients[0], axis=0),
-        np.insert(rest.offsets, SUCCESS, success.offsets[0], axis=0),
-    )
+    return success, mixed_model.fit(design, others - luck @ reach, rounds, other_priors)

@@ -7,7 +7,7 @@ import numpy as np
 
 from nightschool.formats.world_models import BASELINE, FLEET, Stage
 from nightschool.learning import mixed_model
-from nightschool.learning.dynamics import Experience, Sample, fit_known
+from nightschool.learning.dynamics import Experience, Sample, fit_again, fit_known
 from nightschool.learning.mixed_model import Codes, Design, Floats
 from nightschool.learning.world_models import CANDIDATES, Choice, Evidence, Split, beats_baseline, effects_of
 
@@ -70,7 +70,7 @@ def choose(experience: Experience, members: int, stage: Stage, half_life: float)
     evidence = _evidence_by_member(split, adapted if use_offsets else predicted, members)
 
     sample = Sample(split.whole, half_life)
-    model = fit_known(CANDIDATES[stage][best], sample)
+    model = fit_again(CANDIDATES[stage][best], models[best], sample)
     offsets = _Offsets.fit(sample, model.predict(sample.data), members)
     shared = Choice(best, effects_of(model, sample), split.evidence(errors), experience.extras, FLEET)
     if not use_offsets:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,6 @@ Floats = NDArray[np.float64]
 Codes = NDArray[np.intp]
 Flags = NDArray[np.bool_]
 
-_ROUNDS = 6
 _FIRST_PENALTY = 3.0
 _PENALTY_RANGE = (1e-4, 1e7)
 _POOLED_PENALTY = 1e-4
@@ -20,10 +20,18 @@ _DOUBT = 2.0
 _TINY = 1e-12
 
 
+class Priors(NamedTuple):
+    """The noise variance over the prior variance, of deviations and of offsets."""
+
+    penalty: Floats  # output, feature
+    cell_penalty: Floats  # output, 1
+
+
 @dataclass(frozen=True)
 class Fit:
     coefficients: Floats  # output, group, feature
     offsets: Floats  # output, cell
+    priors: Priors
 
 
 class Design:
@@ -58,12 +66,14 @@ def _starts(codes: Codes) -> Codes:
     return np.concatenate([[0], np.flatnonzero(codes[1:] != codes[:-1]) + 1])
 
 
-def fit(design: Design, targets: Floats) -> Fit:
+def fit(design: Design, targets: Floats, rounds: int = 6, priors: Priors | None = None) -> Fit:
     """Fit `target = features · (pooled + deviation[group]) + offset[cell]` for each column of `targets`.
 
     This is a linear mixed model, solved exactly for given priors. Deviations and offsets have zero-mean Gaussian priors
     whose variances, one for each feature and output, follow MacKay's fixed-point update of the marginal likelihood. So
     a group departs from the pooled effect only in the ways, and by as much as, the data show that groups differ.
+
+    Each of the `rounds` solves the model and updates the priors, which begin as `priors` or else all alike.
     """
     outputs, width = targets.shape[1], design.features.shape[1]
     sums, sizes = design.cell_sums, design.cell_sums[:, 0]
@@ -72,9 +82,8 @@ def fit(design: Design, targets: Floats) -> Fit:
     squares = design.weights @ targets**2
     outer = (sums[:, :, None] * sums[:, None, :]).reshape(len(sums), -1)
 
-    penalty = np.full((outputs, width), _FIRST_PENALTY)
-    cell_penalty = np.full((outputs, 1), _FIRST_PENALTY)
-    for _ in range(_ROUNDS):
+    penalty, cell_penalty = priors or (np.full((outputs, width), _FIRST_PENALTY), np.full((outputs, 1), _FIRST_PENALTY))
+    for _ in range(rounds):
         # Eliminate the offsets, and solve what is left.
         share = design.has_offset / (sizes + cell_penalty)
         gram = design.gram - design.sum_cells(share, outer).reshape(outputs, -1, width, width)
@@ -84,16 +93,16 @@ def fit(design: Design, targets: Floats) -> Fit:
         offsets = share * (totals - np.einsum("ocf,cf->oc", coefficients[:, design.cell_groups], sums))
         cell_freedom = (share @ sizes)[:, None]
         cell_penalty = _next_penalty(noise, cell_freedom + _DOUBT, (offsets**2).sum(axis=1, keepdims=True))
-    return Fit(coefficients, offsets)
+    return Fit(coefficients, offsets, Priors(penalty, cell_penalty))
 
 
-def fit_apart(design: Design, targets: Floats, features: Codes) -> Floats:
+def fit_apart(design: Design, targets: Floats, features: Codes, rounds: int) -> Floats:
     """The same model with no offsets, in which each output has only its own row of `features`, the constant first."""
     gram = design.gram[:, features[:, :, None], features[:, None, :]].swapaxes(0, 1)
     moment = np.take_along_axis(design.products(targets).transpose(2, 0, 1), features[:, None], axis=2)
     squares, size = design.weights @ targets**2, design.weights.sum()
     penalty = np.full(features.shape, _FIRST_PENALTY)
-    for _ in range(_ROUNDS):
+    for _ in range(rounds):
         coefficients, _, penalty = _round(gram, moment, squares, size, penalty)
     return coefficients
 

@@ -2,18 +2,30 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any, NotRequired, Self, TypedDict
 
 import numpy as np
 
 from nightschool.formats.world_models import BACKEND, BASELINE, Effect, Network, Stage
 from nightschool.learning import dynamics
-from nightschool.learning.dynamics import FIRST, MIN_CALLS, REPEAT, STATE, Dynamics, Experience, Sample, fit_known
+from nightschool.learning.dynamics import (
+    FIRST,
+    MIN_CALLS,
+    REPEAT,
+    STATE,
+    Dynamics,
+    Experience,
+    Sample,
+    fit_again,
+    fit_known,
+)
 from nightschool.learning.mixed_model import Flags, Floats
 
 MAX_ACTIONS = 500
 
 _HELD_OUT = 0.2
+_DIGITS = 8
 # States lie in 0..1. One wild value would outweigh thousands of good rows in a least-squares fit.
 _PLAUSIBLE = (-1.0, 2.0)
 CANDIDATES = {
@@ -89,12 +101,14 @@ def choose(experience: Experience, stage: Stage, half_life: float) -> Choice:
     if stage == "cold" or not split.can_be_tested():
         return Choice("none", {}, split.evidence({}))
     sample = Sample(split.train, half_life)
-    errors = {name: fit_known(fit, sample).error(split.test) for name, fit in CANDIDATES[stage].items()}
+    models = {name: fit_known(fit, sample) for name, fit in CANDIDATES[stage].items()}
+    errors = {name: model.error(split.test) for name, model in models.items()}
     best, evidence = min(errors, key=errors.__getitem__), split.evidence(errors)
     if not beats_baseline(best, evidence):
         return Choice("none", {}, evidence)
     sample = Sample(split.whole, half_life)
-    return Choice(best, effects_of(fit_known(CANDIDATES[stage][best], sample), sample), evidence, experience.extras)
+    model = fit_again(CANDIDATES[stage][best], models[best], sample)
+    return Choice(best, effects_of(model, sample), evidence, experience.extras)
 
 
 def assess(name: str, effects: dict[str, Effect], split: Split, network: Network | None = None) -> Evidence:
@@ -166,24 +180,21 @@ def effects_of(model: Dynamics, sample: Sample) -> dict[str, Effect]:
     """A fitted model in the form that agents read."""
     data = sample.data
     counts, successes = data.counts(), np.bincount(data.actions, data.ok, len(data.names))
-    means = fit_known(dynamics.fit_mean, sample).coefficients[:, :, 0]
-    effects = {}
-    for action in sample.actions.tolist():
-        coefficients, after = model.coefficients[action], model.offsets[action, :-1].copy()
-        after[action] += coefficients[:, REPEAT]
-        matters = np.flatnonzero(np.abs(after).max(axis=1) > 1e-5).tolist()
-        effects[data.names[action]] = Effect(
+    means = fit_known(dynamics.fit_mean, sample).coefficients[:, :, 0].round(_DIGITS)
+    coefficients, after = model.coefficients.round(_DIGITS), model.offsets[:, :-1].copy()
+    after[np.diag_indices(len(after))] += model.coefficients[:, :, REPEAT]
+    matters, after = np.abs(after).max(axis=2) > 1e-5, after.round(_DIGITS)
+    return {
+        data.names[action]: Effect(
             count=int(counts[action]),
             success_rate=float(successes[action] / counts[action]),
-            mean=_rounded(means[action]),
-            bias=_rounded(coefficients[:, 0]),
-            slopes=coefficients[:, STATE].round(8).tolist(),
-            first=_rounded(coefficients[:, FIRST]),
-            after={data.names[previous]: _rounded(after[previous]) for previous in matters},
+            mean=means[action].tolist(),
+            bias=coefficients[action, :, 0].tolist(),
+            slopes=coefficients[action, :, STATE].tolist(),
+            first=coefficients[action, :, FIRST].tolist(),
+            after=dict(
+                zip(compress(data.names, matters[action]), after[action, matters[action]].tolist(), strict=True)
+            ),
         )
-    return effects
-
-
-def _rounded(values: Floats) -> list[float]:
-    rounded: list[float] = values.round(8).tolist()
-    return rounded
+        for action in sample.actions.tolist()
+    }
