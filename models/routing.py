@@ -1,13 +1,17 @@
 """Queries about routed attempts, and an operator's pins."""
 
+import struct
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime
+from functools import lru_cache
 from operator import itemgetter
 from typing import Any, LiteralString, NamedTuple
 from uuid import UUID
+
+from psycopg.rows import tuple_row
 
 from nightschool.exceptions import NightschoolError
 from nightschool.formats import routing
@@ -27,7 +31,13 @@ class Attempt(NamedTuple):
     cost: float
     is_open: bool
     candidates: list[str] | None
-    probabilities: list[float] | None
+    packed_probabilities: bytes | None
+
+    @property
+    def probabilities(self) -> list[float] | None:
+        """Unpacked on demand, because an update needs none. Postgres sends a header, then each length and value."""
+        packed = self.packed_probabilities
+        return None if packed is None else [value for (value,) in struct.iter_unpack("!4xd", packed[20:])]
 
 
 def projects(store: Store, only: str | None) -> list[str]:
@@ -76,8 +86,9 @@ def recent_attempts(store: Store, project: str) -> list[Attempt]:
     # Three plain reads, joined here: with no statistics yet, the planner makes a join by time quadratic.
     def by_task(query: LiteralString) -> defaultdict[str, list[Any]]:
         grouped = defaultdict(list)
-        for row in store.execute(query, (project, tasks), binary=True).fetchall():
-            grouped[row.task].append(row)
+        with store.cursor(row_factory=tuple_row, binary=True) as cursor:
+            for row in cursor.execute(query, (project, tasks)).fetchall():
+                grouped[row[0]].append(row)
         return grouped
 
     which = "WHERE project = %s AND task = ANY(%s::text[])"
@@ -89,7 +100,8 @@ def recent_attempts(store: Store, project: str) -> list[Attempt]:
         )
         spend = by_task(f"SELECT task, at, usd::float8 FROM nightschool.spend {which} AND usd > 0")
         drawn = by_task(
-            f"""SELECT task, at, r.agent, candidates, probabilities FROM nightschool.turns t, LATERAL (
+            f"""SELECT task, at, r.agent, array_to_string(candidates, chr(31)), array_send(probabilities)
+                FROM nightschool.turns t, LATERAL (
                     SELECT agent, candidates, probabilities FROM nightschool.routes r
                     WHERE (r.project, r.turn) = (t.project, t.id) AND candidates IS NOT NULL OFFSET 0
                 ) r {which} ORDER BY at DESC"""
@@ -102,15 +114,21 @@ def recent_attempts(store: Store, project: str) -> list[Attempt]:
 
 def _attempts_at(rows: list[Any], spend: Iterable[Any], drawn: Iterable[Any]) -> Iterator[tuple[datetime, Attempt]]:
     """One task's attempts. Spend and routes belong to the attempt that was under way, or else to the first."""
-    starts = [row.started_at for row in rows[1:]]
+    starts = [started_at for *_, started_at, _ in rows[1:]]
     costs, odds = [0.0] * len(rows), {}
     for _, at, usd in spend:
         costs[bisect(starts, at)] += usd
     for _, at, agent, candidates, probabilities in drawn:
-        odds[bisect(starts, at), agent] = candidates, probabilities
+        odds[bisect(starts, at), agent] = _names(candidates), probabilities
     for index, (task, number, agent, task_type, success, started_at, is_open) in enumerate(rows):
         facts = task, number, agent, task_type or "", success, costs[index], is_open and index == len(starts)
         yield started_at, Attempt._make(facts + odds.get((index, agent), (None, None)))
+
+
+@lru_cache(1_024)
+def _names(joined: str) -> list[str]:
+    """Most attempts have the same candidates, so they share one list."""
+    return joined.split("\x1f")
 
 
 def served_evidence(store: Store, project: str) -> tuple[int | None, bool, dict[str, Any] | None]:

@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from psycopg.rows import args_row
+from psycopg.rows import tuple_row
 
 from nightschool.models.store import Store
 
@@ -19,12 +19,8 @@ class Logged(NamedTuple):
     forecast: dict[str, Any] | None
 
 
-class Step(NamedTuple):
-    task: str
-    at: datetime
-    action: str
-    ok: bool
-    states: bytes
+# A tool call's task, time, action and success. The last is its states, if a ranking of its task has a forecast.
+Step = tuple[str, datetime, str, bool, bytes | None]
 
 
 def agents(store: Store, project: str | None, name: str | None, within: timedelta) -> list[tuple[str, str]]:
@@ -54,23 +50,32 @@ def steps_after(store: Store, project: str, agent: str, rankings: list[Logged]) 
     if not rankings:
         return []
     # IS TRUE makes the test a lookup in a hash, where a join or a long list might be planned badly or slowly.
-    with store.cursor(row_factory=args_row(Step), binary=True) as cursor:
-        return cursor.execute(
-            """SELECT task, at, action, ok, states FROM nightschool.transitions
-               WHERE project = %s AND agent = %s AND at BETWEEN %s AND %s + interval '1 hour'
-                 AND (task IN (SELECT unnest(%b::text[]))) IS TRUE
-               ORDER BY at, id LIMIT %s""",
-            (project, agent, rankings[0].at, rankings[-1].at, list({one.task for one in rankings}), 20 * REVIEWED),
-        ).fetchall()
+    query = """
+        SELECT task, at, action, ok, CASE WHEN task IN (SELECT unnest(%(forecast)b::text[])) THEN states END
+        FROM nightschool.transitions
+        WHERE project = %(project)s AND agent = %(agent)s AND at BETWEEN %(first)s AND %(last)s + interval '1 hour'
+          AND (task IN (SELECT unnest(%(tasks)b::text[]))) IS TRUE
+        ORDER BY at, id LIMIT %(limit)s"""
+    which = {"project": project, "agent": agent, "first": rankings[0].at, "last": rankings[-1].at}
+    tasks = {"tasks": [one.task for one in rankings], "forecast": [one.task for one in rankings if one.forecast]}
+    with store.cursor(row_factory=tuple_row, binary=True) as cursor:
+        return cursor.execute(query, which | tasks | {"limit": 20 * REVIEWED}).fetchall()
 
 
 def count_tasks(store: Store, project: str, agent: str, up_to: int) -> int:
+    """Its newest tool calls usually show that it has enough. Only if not are all the project's turns read."""
     row = store.execute(
-        """SELECT count(*) AS tasks FROM (
-               SELECT DISTINCT task FROM nightschool.turns t
-               LEFT JOIN nightschool.routes r ON (r.project, r.turn) = (t.project, t.id)
-               WHERE t.project = %s AND coalesce(r.agent, t.agent) = %s LIMIT %s) tasks""",
-        (project, agent, up_to),
+        """SELECT CASE WHEN %(up_to)s <= (
+               SELECT count(DISTINCT task) FROM (
+                   SELECT task FROM nightschool.transitions WHERE project = %(project)s AND agent = %(agent)s
+                   ORDER BY at DESC LIMIT 20 * %(up_to)s::bigint) newest
+           ) THEN %(up_to)s ELSE (
+               SELECT count(*) FROM (
+                   SELECT DISTINCT task FROM nightschool.turns t
+                   LEFT JOIN nightschool.routes r ON (r.project, r.turn) = (t.project, t.id)
+                   WHERE t.project = %(project)s AND coalesce(r.agent, t.agent) = %(agent)s LIMIT %(up_to)s) tasks
+           ) END AS tasks""",
+        {"project": project, "agent": agent, "up_to": up_to},
     ).fetchall()[0]
     return int(row.tasks)
 

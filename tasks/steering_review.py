@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
-from operator import attrgetter, sub
+from operator import sub
 from typing import Any
 
 from nightschool.formats.events import STATES
@@ -54,34 +54,42 @@ def review(store: Store, agent: Agent, rules: SteeringSettings) -> dict[str, Any
 
 def _calls(rankings: list[Logged], steps: list[Step]) -> Iterator[Call]:
     """Each tool call with the last ranking of its task before it."""
-    by_task = defaultdict(list)
-    for ranking in rankings:
-        by_task[ranking.task].append(ranking)
-    followed, time_of = set(), attrgetter("at")
-    for step in steps:
-        if not (place := bisect_right(by_task[step.task], step.at, key=time_of)):
-            continue
-        ranking, is_next = by_task[step.task][place - 1], (step.task, place) not in followed
-        followed.add((step.task, place))
-        if step.action in ranking.scores and len(ranking.scores) > 1:
-            call = Call(step.ok, _standing(ranking.scores, step.action))
-            # A prediction was made for the state at the ranking, which only the next call starts from.
-            yield _with_forecast(call, ranking, step) if is_next else call
+    waiting = defaultdict(list)
+    for one in reversed(rankings):
+        waiting[one.task].append(one)
+    standings: dict[str, dict[str, float]] = defaultdict(dict)
+    for task, at, action, ok, states in steps:
+        # A prediction was made for the state at the ranking, which only the next call starts from.
+        fresh, later = None, waiting[task]
+        while later and later[-1].at <= at:
+            fresh = later.pop()
+        if fresh:
+            standings[task] = _standings(fresh.scores)
+        if (standing := standings[task].get(action)) is not None:
+            yield Call(ok, standing, *_forecast(fresh, action, states)) if fresh else Call(ok, standing)
 
 
-def _standing(scores: dict[str, float], action: str) -> float:
-    own, ordered = scores[action], sorted(scores.values())
-    return (bisect_left(ordered, own) + bisect_right(ordered, own) - 1) / (2 * (len(scores) - 1))
+def _standings(scores: dict[str, float]) -> dict[str, float]:
+    if (others := len(scores) - 1) < 1:
+        return {}
+    ordered = sorted(scores.values())
+    return {
+        action: (bisect_left(ordered, own) + bisect_right(ordered, own) - 1) / (2 * others)
+        for action, own in scores.items()
+    }
 
 
-def _with_forecast(call: Call, ranking: Logged, step: Step) -> Call:
+def _forecast(
+    ranking: Logged, action: str, states: bytes | None
+) -> tuple[float | None, list[float] | None, list[float] | None]:
+    """The stated chance of success, and the predicted and the actual change, as far as the ranking gives them."""
     if ranking.backend in _SCORES_ARE_CHANCES:
-        return call._replace(chance=ranking.scores[step.action])
-    if not ranking.forecast or len(predicted := ranking.forecast["after"].get(step.action, ())) < STATE_DIM:
-        return call
-    states = STATES.unpack(step.states)
-    return call._replace(
-        chance=predicted[SUCCESS],
-        predicted_change=list(map(sub, predicted[:STATE_DIM], ranking.forecast["before"])),
-        change=list(map(sub, states[STATE_DIM:], states[:STATE_DIM])),
+        return ranking.scores[action], None, None
+    if not (ranking.forecast and states) or len(predicted := ranking.forecast["after"].get(action, ())) < STATE_DIM:
+        return None, None, None
+    actual = STATES.unpack(states)
+    return (
+        predicted[SUCCESS],
+        list(map(sub, predicted[:STATE_DIM], ranking.forecast["before"])),
+        list(map(sub, actual[STATE_DIM:], actual[:STATE_DIM])),
     )
