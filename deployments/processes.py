@@ -43,7 +43,7 @@ def spawn(
     trim_log(log_path(home, role))
     with log_path(home, role).open("ab") as log:
         return subprocess.Popen(
-            [sys.executable, "-m", *arguments],
+            [sys.executable, "-m", "nightschool.deployments.quick_start", *arguments],
             env={**environment, _MARKER: f"{role}:{home.root}"},
             # Prefect reads settings files from the working folder, and must not find the user's.
             cwd=home.folder("prefect"),
