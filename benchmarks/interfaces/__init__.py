@@ -45,7 +45,8 @@ def interfaces(home: Home) -> Iterator[Figure]:
 
     Flows run on one real Prefect server. They and the commands are called in one process that has already been
     through every row once, so no time includes starting Python or importing; [startup](#startup) has that.
-    Methods are searched by text alone, which leaves out the embedding model's time.
+    A flow's time still includes Prefect's own calls for the run and its tasks, which do not grow. Methods are
+    searched by text alone, which leaves out the embedding model's time.
     """
     server = Server(home, claim_port())
     command = ("benchmarks.interfaces.timer", *map(str, (_WARM_UP, _SMALL, _LARGE)))

@@ -21,12 +21,13 @@ from nightschool.home import Home
 @click.option("--by", help="For an operator's action: your name.")
 @click.option("--reason", help="For an operator's action: why.")
 @click.option("--set", "others", multiple=True, metavar="NAME=VALUE", help="Any other field of the flow's form.")
-def run_command(flow: str, others: tuple[str, ...], **given: str | bool | None) -> None:
+def run_command(
+    flow: str, project: str | None, agent: str | None, others: tuple[str, ...], **given: str | bool | None
+) -> None:
     """Run a flow, such as refit, cycle, catch-up or maintain, and print its report."""
-    given |= dict(pair.partition("=")[::2] for pair in others)
-    parameters = {name: value for name, value in given.items() if value}
-    with opened_store(*(str(parameters[name]) if name in parameters else None for name in ("project", "agent"))):
-        run_and_print(Home.from_environment(), flow, parameters)
+    given |= {"project": project, "agent": agent} | dict(pair.partition("=")[::2] for pair in others)
+    with opened_store(project, agent):
+        run_and_print(Home.from_environment(), flow, {name: value for name, value in given.items() if value})
 
 
 def run_and_print(home: Home, flow: str, parameters: dict[str, str | bool]) -> None:
