@@ -17,6 +17,10 @@ from nightschool.models.world_model_settings import WorldModelSettings
 from nightschool.models.world_models import Agent, Columns
 from nightschool.tasks import learners
 
+# Once glibc has freed a block this large, it reuses smaller ones. Until then it hands each of a fit's arrays back to
+# the system, and faulting their pages in again takes a quarter of the fit's time.
+np.empty(30 << 20, np.uint8)
+
 
 @dataclass(frozen=True)
 class Refit:

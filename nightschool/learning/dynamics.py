@@ -240,8 +240,9 @@ def _fit_success_first(
     expected = np.einsum("nf,nf->n", success.coefficients[0, design.groups], design.features)
     luck = (changes[:, SUCCESS] - expected - success.offsets[0, design.cells])[:, None] * design.features
     # Luck is regressed beside the features, so that it takes only what they cannot explain.
-    both = np.hstack([luck, design.features])
-    weighted = both.T * design.weights
-    others = np.delete(changes, SUCCESS, axis=1)
-    reach = np.linalg.solve(weighted @ both + 0.1 * np.eye(len(weighted)), weighted @ others)[: luck.shape[1]]
+    others, weighted = np.delete(changes, SUCCESS, axis=1), luck.T * design.weights
+    crossed = weighted @ design.features
+    gram = np.block([[weighted @ luck, crossed], [crossed.T, design.gram.sum(axis=0)]])
+    moments = np.vstack([weighted @ others, design.weighted.T @ others])
+    reach = np.linalg.solve(gram + 0.1 * np.eye(len(gram)), moments)[: luck.shape[1]]
     return success, mixed_model.fit(design, others - luck @ reach, rounds, other_priors)
