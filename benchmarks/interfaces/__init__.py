@@ -81,10 +81,11 @@ def startup(home: Home) -> Iterator[Figure]:
         subprocess.run(arguments, env=environment, stdout=subprocess.DEVNULL, check=True)
         return (time.perf_counter() - started) * 1e3
 
-    for command, limit in {"--help": 150, **dict.fromkeys(_LISTINGS, 500)}.items():
-        yield Figure(
-            f"`nightschool {command}`", min(milliseconds(command) for _ in range(_STARTS)), "ms", at_most=limit
-        )
+    limits = {"--help": 150, **dict.fromkeys(_LISTINGS, 500)}
+    # In turns, so that a busy spell on the machine does not fall on all the starts of one command.
+    turns = [{command: milliseconds(command) for command in limits} for _ in range(_STARTS)]
+    for command, limit in limits.items():
+        yield Figure(f"`nightschool {command}`", min(turn[command] for turn in turns), "ms", at_most=limit)
 
 
 BENCHMARKS = {"interfaces": interfaces, "startup": startup}
