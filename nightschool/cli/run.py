@@ -6,6 +6,8 @@ import sys
 import click
 
 from nightschool.cli import options
+from nightschool.cli.progress import progress
+from nightschool.cli.store import opened_store
 from nightschool.deployments.launch import run_flow
 from nightschool.exceptions import NightschoolError
 from nightschool.home import Home
@@ -19,14 +21,18 @@ from nightschool.home import Home
 @click.option("--by", help="For an operator's action: your name.")
 @click.option("--reason", help="For an operator's action: why.")
 @click.option("--set", "others", multiple=True, metavar="NAME=VALUE", help="Any other field of the flow's form.")
-def run_command(flow: str, others: tuple[str, ...], **given: str | bool | None) -> None:
+def run_command(
+    flow: str, project: str | None, agent: str | None, others: tuple[str, ...], **given: str | bool | None
+) -> None:
     """Run a flow, such as refit, cycle, catch-up or maintain, and print its report."""
-    given |= dict(pair.partition("=")[::2] for pair in others)
-    run_and_print(Home.from_environment(), flow, {name: value for name, value in given.items() if value})
+    given |= {"project": project, "agent": agent} | dict(pair.partition("=")[::2] for pair in others)
+    with opened_store(project, agent):
+        run_and_print(Home.from_environment(), flow, {name: value for name, value in given.items() if value})
 
 
 def run_and_print(home: Home, flow: str, parameters: dict[str, str | bool]) -> None:
-    report, error = run_flow(home, flow, parameters)
+    with progress() as show:
+        report, error = run_flow(home, flow, parameters, show)
     report = re.sub(r"(?m)^!\[(.*)\]\(data:.*\)$", r"(A chart in the UI: \1)", report)
     if sys.stdout.isatty():
         from rich.console import Console
