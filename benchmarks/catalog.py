@@ -13,6 +13,7 @@ from benchmarks import (
     code,
     errors,
     faults,
+    interfaces,
     methods,
     planning,
     prompts,
@@ -38,6 +39,7 @@ SECTIONS: dict[str, dict[str, Benchmark]] = {
     ),
     "Budgets and guarded worlds": budgets.BENCHMARKS | worlds.BENCHMARKS,
     "Planning and code": planning.BENCHMARKS | code.BENCHMARKS,
+    "Interfaces": interfaces.BENCHMARKS,
     "Scale and faults": scale.BENCHMARKS | shards.BENCHMARKS | access.BENCHMARKS | faults.BENCHMARKS,
 }
 BENCHMARKS = {name: benchmark for section in SECTIONS.values() for name, benchmark in section.items()}

@@ -76,7 +76,7 @@ def speed(home: Home) -> Iterator[Figure]:
     A query also looks for uncommitted edits at most once a second.
     """
     for files, commits in ((500, 2_000), (5_000, 2_000), (50_000, 20_000)):
-        repo = _simulated(home.folder(f"repo-{files}"), files, commits)
+        repo = simulated_repository(home.folder(f"repo-{files}"), files, commits)
         yield from _times(repo, f"{files:,} files", at_most=50 if files == 5_000 else None)
         if commits == 2_000:
             yield Figure(f"{files:,} files: evaluate, s", _seconds(lambda repo=repo: evaluate(repo)), "")
@@ -112,7 +112,7 @@ def _times(repo: Path, size: str, at_most: float | None) -> Iterator[Figure]:
     )
 
 
-def _simulated(repo: Path, files: int, commits: int) -> Path:
+def simulated_repository(repo: Path, files: int, commits: int) -> Path:
     """The first 8 kB of installed Python files, and commits that each add their message to a few of them."""
     chance, sources = random.Random(0), _sources()
     texts = {

@@ -17,7 +17,7 @@ from nightschool.home import Home
 
 
 class Outcome(NamedTuple):
-    report: str
+    artifact: str
     error: str | None
 
 

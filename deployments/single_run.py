@@ -1,4 +1,4 @@
-"""The child process of `run`. It runs one flow and prints its report and its error as a JSON pair."""
+"""The child process of `run`. It runs one flow and prints its artifact and its error as a JSON pair."""
 
 import json
 import sys
@@ -24,11 +24,11 @@ def run(name: str, parameters: dict[str, Any]) -> tuple[str, str | None]:
     state = flow(**parameters, return_state=True)
     own = ArtifactFilter(flow_run_id=ArtifactFilterFlowRunId(any_=[state.state_details.flow_run_id]))
     with get_client(sync_client=True) as client:
-        report = "\n\n".join(
+        artifact = "\n\n".join(
             str(artifact.data) for artifact in client.read_artifacts(artifact_filter=own) if artifact.type == "markdown"
         )
     cause = (state.message or state.name or "").split("NightschoolError: ", 1)[-1]
-    return report, None if state.is_completed() else f"{name} failed: {cause}"
+    return artifact, None if state.is_completed() else f"{name} failed: {cause}"
 
 
 if __name__ == "__main__":

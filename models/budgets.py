@@ -5,7 +5,6 @@ from decimal import Decimal
 from typing import Any, NamedTuple, Self
 from uuid import UUID
 
-from psycopg.rows import dict_row
 from psycopg.types.json import Jsonb
 
 from nightschool.exceptions import NightschoolError
@@ -13,7 +12,7 @@ from nightschool.formats.advice import Key
 from nightschool.formats.budgets import Amount, Level, checked_usd, dollars, plain, scope_title
 from nightschool.formats.text import identifier
 from nightschool.models.advice import Decision, audit
-from nightschool.models.store import Store
+from nightschool.models.store import Store, stream
 
 # Above any revision that an agent sends, so that an operator's correction stands.
 _OPERATOR_REVISION = 1_000_000_000
@@ -130,18 +129,15 @@ def correct(store: Store, call: UUID, usd: Amount, decision: Decision) -> str:
 def export(store: Store, project: str | None, agent: str | None) -> Generator[dict[str, Any]]:
     """Stream the charges that stand, from a single snapshot. Amounts are text, which keeps them exact in JSON."""
     expire_holds(store)
-    with store.transaction(), store.cursor("export", row_factory=dict_row) as cursor:
-        cursor.itersize = 5_000
-        yield from cursor.execute(
-            """SELECT call, project, agent, task, task_type, at, day, status, trim_scale(usd)::text AS usd,
-                      trim_scale(reserved)::text AS reserved_usd, trim_scale(overrun)::text AS overrun_usd,
-                      model, input_tokens, output_tokens, cached_tokens
-               FROM nightschool.spend
-               WHERE status <> 'released' AND (%(project)s::text IS NULL OR project = %(project)s)
-                 AND (%(agent)s::text IS NULL OR agent = %(agent)s)
-               ORDER BY project, at, id""",
-            {"project": project, "agent": agent},
-        )
+    query = """
+        SELECT call, project, agent, task, task_type, at, day, status, trim_scale(usd)::text AS usd,
+               trim_scale(reserved)::text AS reserved_usd, trim_scale(overrun)::text AS overrun_usd,
+               model, input_tokens, output_tokens, cached_tokens
+        FROM nightschool.spend
+        WHERE status <> 'released' AND (%(project)s::text IS NULL OR project = %(project)s)
+          AND (%(agent)s::text IS NULL OR agent = %(agent)s)
+        ORDER BY project, at, id"""
+    return stream(store, query, {"project": project, "agent": agent})
 
 
 def _audited(

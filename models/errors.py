@@ -13,7 +13,7 @@ from nightschool.formats.error_categories import Category
 from nightschool.formats.errors import KIND, CrossAgentFailure, Status, Urgency
 from nightschool.models import advice
 from nightschool.models.advice import Decision
-from nightschool.models.store import Store
+from nightschool.models.store import Store, stream
 
 ACTIVE: tuple[Status, ...] = ("open", "regressed")
 SHORTEST_PREFIX = 4
@@ -197,6 +197,4 @@ def export(store: Store, project: str | None, agent: str | None) -> Generator[di
         LEFT JOIN nightschool.error_signatures head ON (head.project, head.id) = (s.project, coalesce(s.pattern, s.id))
         WHERE (%(project)s::text IS NULL OR f.project = %(project)s) AND (%(agent)s::text IS NULL OR agent = %(agent)s)
         ORDER BY f.project, at, f.id"""
-    with store.transaction(), store.cursor("export", row_factory=dict_row, binary=True) as cursor:
-        cursor.itersize = 5_000
-        yield from cursor.execute(query, {"project": project, "agent": agent})
+    return stream(store, query, {"project": project, "agent": agent})

@@ -5,11 +5,9 @@ from datetime import datetime
 from typing import Any, LiteralString, NamedTuple
 from uuid import UUID
 
-from psycopg.rows import dict_row
-
 from nightschool.formats import events
 from nightschool.formats.state import STATE_DIM
-from nightschool.models.store import Store, lock
+from nightschool.models.store import Store, lock, stream
 
 _WHERE = "WHERE (%(project)s::text IS NULL OR project = %(project)s) AND (%(agent)s::text IS NULL OR agent = %(agent)s)"
 EXPORTS: dict[str, LiteralString] = {
@@ -31,15 +29,13 @@ class Imported(NamedTuple):
 
 def export(store: Store, what: str, project: str | None, agent: str | None) -> Generator[dict[str, Any]]:
     """Stream one kind of event from a single snapshot."""
-    with store.transaction(), store.cursor("export", row_factory=dict_row, binary=True) as cursor:
-        cursor.itersize = 5_000
-        for row in cursor.execute(EXPORTS[what], {"project": project, "agent": agent}):
-            if "states" in row:
-                states = events.STATES.unpack(row.pop("states"))
-                row["state_before"], row["state_after"] = states[:STATE_DIM], states[STATE_DIM:]
-                if row["extras"] is None:
-                    del row["extras"]
-            yield row
+    for row in stream(store, EXPORTS[what], {"project": project, "agent": agent}):
+        if "states" in row:
+            states = events.STATES.unpack(row.pop("states"))
+            row["state_before"], row["state_after"] = states[:STATE_DIM], states[STATE_DIM:]
+            if row["extras"] is None:
+                del row["extras"]
+        yield row
 
 
 def store_imported(store: Store, project: str, records: Sequence[Imported]) -> list[Imported]:
@@ -86,11 +82,21 @@ def agents_of(store: Store, project: str, turns: Sequence[UUID]) -> dict[UUID, s
 def _not_held(store: Store, project: str, records: Sequence[Imported]) -> list[Imported]:
     """The records, each once, without the exported transitions that the store has."""
     timed = [record for record in records if record.exported_at]
+    # The time alone is not enough: in a file with whole seconds, many calls share one.
+    calls = [events.decoded(one.events[0]) for one in timed]
     held = store.execute(
-        """SELECT digest FROM unnest(%s::text[], %s::timestamptz[], %s::uuid[]) AS b (agent, at, digest),
-               LATERAL (SELECT FROM nightschool.transitions t
-                        WHERE t.project = %s AND t.agent = b.agent AND t.at = b.at LIMIT 1) found""",
-        ([one.agent for one in timed], [one.exported_at for one in timed], [one.digest for one in timed], project),
+        """SELECT digest
+           FROM unnest(%s::timestamptz[], %s::uuid[], %s::text[], %s::text[], %s::text[])
+                    AS b (at, digest, agent, task, states),
+                LATERAL (SELECT FROM nightschool.transitions t
+                         WHERE (t.project, t.agent, t.at, t.states) = (%s, b.agent, b.at, decode(b.states, 'hex'))
+                           AND t.task IS NOT DISTINCT FROM b.task LIMIT 1) found""",
+        (
+            [one.exported_at for one in timed],
+            [one.digest for one in timed],
+            *([call[field] for call in calls] for field in ("agent", "task", "states")),
+            project,
+        ),
     )
     known = {row.digest for row in held}
     first: dict[UUID, Imported] = {}

@@ -14,6 +14,10 @@ _AGENTS = " UNION ALL ".join(
 )
 
 
+def has_any_project(store: Store) -> bool:
+    return bool(store.execute(f"{_PROJECTS} LIMIT 1").rowcount)
+
+
 def has_project(store: Store, project: str) -> bool:
     query = f"SELECT FROM ({_PROJECTS}) named WHERE project = %s LIMIT 1"
     return bool(store.execute(query, (project,)).rowcount)

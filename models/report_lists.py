@@ -171,12 +171,6 @@ class Reader:
     def last_runs(self) -> dict[str, Any]:
         return {row.flow: row for row in self.store.execute("SELECT flow, at, error FROM nightschool.last_runs")}
 
-    def projects(self) -> list[str]:
-        query = """SELECT project FROM nightschool.tallies UNION SELECT project FROM nightschool.agents
-                   UNION SELECT project FROM nightschool.serving UNION SELECT project FROM nightschool.spool_marks
-                   ORDER BY 1"""
-        return [row.project for row in self.store.execute(query)]
-
 
 @contextmanager
 def reading(store: Store, project: str | None) -> Iterator[Reader]:

@@ -136,7 +136,8 @@ def _checked(values: dict[str, Any], file: Path | None) -> Settings:
 def _explain(error: Mapping[str, Any]) -> str:
     key = ".".join(map(str, error["loc"]))
     if error["type"] == "extra_forbidden":
-        return f"{key} is not a setting (`nightschool config show` lists them)"
+        hint = "`nightschool config show` lists them" if str(error["loc"][-1]).islower() else "keys are in lower case"
+        return f"{key} is not a setting ({hint})"
     return f"{key}: {error['msg'].removeprefix('Value error, ')}"
 
 

@@ -1,13 +1,13 @@
 """Connections to the store. This is the one place where the driver's errors become Nightschool's."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, LiteralString
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.rows import namedtuple_row
+from psycopg.rows import dict_row, namedtuple_row
 
 from nightschool.exceptions import NightschoolError, StoreUnavailable
 from nightschool.formats.text import mask
@@ -64,6 +64,13 @@ def _options(url: str | None) -> dict[str, Any]:
             "NIGHTSCHOOL_DATABASE_URL is not a Postgres URL; write it as postgresql://user:password@host:5432/database"
         ) from None
     return {"connect_timeout": 10, "application_name": "nightschool", **given, "client_encoding": "utf8"}
+
+
+def stream(store: Store, query: LiteralString, parameters: Mapping[str, object]) -> Generator[dict[str, Any]]:
+    """The rows of a query of any size, from a single snapshot."""
+    with store.transaction(), store.cursor("stream", row_factory=dict_row, binary=True) as cursor:
+        cursor.itersize = 5_000
+        yield from cursor.execute(query, parameters)
 
 
 def lock(store: Store, *names: str, shared: bool = False) -> None:

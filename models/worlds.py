@@ -6,7 +6,7 @@ from typing import Any, Literal, LiteralString, NamedTuple
 
 from psycopg.rows import class_row, dict_row
 
-from nightschool.models.store import Store
+from nightschool.models.store import Store, stream
 
 Grouping = Literal["agent", "rule", "transition"]
 
@@ -50,10 +50,8 @@ class PendingItem(NamedTuple):
 
 def export(store: Store, project: str | None, agent: str | None) -> Generator[dict[str, Any]]:
     """Stream the verdicts from a single snapshot, in the order in which they were kept."""
-    with store.transaction(), store.cursor("export", row_factory=dict_row) as cursor:
-        cursor.itersize = 5_000
-        query = f"{_VERDICTS} WHERE {_OF_AGENT} ORDER BY project, position"
-        yield from map(_flat, cursor.execute(query, {"project": project, "agent": agent}))
+    query = f"{_VERDICTS} WHERE {_OF_AGENT} ORDER BY project, position"
+    yield from map(_flat, stream(store, query, {"project": project, "agent": agent}))
 
 
 def verdict(store: Store, project: str | None, audit_ref: str) -> dict[str, Any] | None:

@@ -13,11 +13,11 @@ from pathlib import Path
 from uuid import UUID
 
 from nightschool.formats.text import free_text
+from nightschool.formats.world_models import LEARNERS
 from nightschool.learning import plugins
 from nightschool.learning.dynamics import Experience
 from nightschool.learning.world_models import Declined
 
-GROUP = "nightschool.learners"
 MAX_BYTES = 1 << 23
 
 # A learner that hangs would do so for every agent, and hold up all the rest. So a flow run gives up on it after three
@@ -28,9 +28,9 @@ _timeouts: Counter[tuple[str, UUID | None]] = Counter()
 
 def run(name: str, train: Experience, seconds: float, flow_run: UUID | None) -> object:
     """Return what the learner made of the transitions, as plain JSON, or raise Declined."""
-    installed = {point.name.lower(): point for point in entry_points(group=GROUP)}
+    installed = {point.name.lower(): point for point in entry_points(group=LEARNERS)}
     if name not in installed:
-        raise Declined(f"no such learner is installed where the flows run (entry point group {GROUP})")
+        raise Declined(f"no such learner is installed where the flows run (entry point group {LEARNERS})")
     if flow_run and _timeouts[name, flow_run] >= _PATIENCE:
         raise Declined("it was not tried, having run out of time for other agents (world_model.learner_seconds)")
     with tempfile.TemporaryDirectory(prefix="nightschool-learner-") as temporary:

@@ -37,7 +37,7 @@ _LISTINGS = (
 
 
 def interfaces(home: Home) -> Iterator[Figure]:
-    """Growth through each interface
+    """Growth through each interface.
 
     Each row is the time at n = 5,000 over the time at n = 500, so 10 is linear. Each size has a new database and
     simulated inputs from a seed of its own. The rows run in order, and a flow or command works on what the rows
@@ -66,7 +66,7 @@ def interfaces(home: Home) -> Iterator[Figure]:
 
 
 def startup(home: Home) -> Iterator[Figure]:
-    """How soon a command answers
+    """How soon a command answers.
 
     Milliseconds from starting the process to its end, the best of seven. The store is up and holds a little of
     everything. Python's bytecode is cached, as it is in any installation after the first run.
@@ -85,7 +85,7 @@ def startup(home: Home) -> Iterator[Figure]:
     # In turns, so that a busy spell on the machine does not fall on all the starts of one command.
     turns = [{command: milliseconds(command) for command in limits} for _ in range(_STARTS)]
     for command, limit in limits.items():
-        yield Figure(f"`nightschool {command}`", min(turn[command] for turn in turns), "ms", at_most=limit)
+        yield Figure(f"`nightschool {command}`, ms", min(turn[command] for turn in turns), "", at_most=limit)
 
 
 BENCHMARKS = {"interfaces": interfaces, "startup": startup}

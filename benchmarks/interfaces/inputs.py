@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.code import _simulated as simulated_repository
+from benchmarks.code import simulated_repository
 from nightschool import Recorder, Task
 from nightschool.planning.code import CodeWorld, replay
 from nightschool.worlds import Constraint, Entity, Transition, WorldModel

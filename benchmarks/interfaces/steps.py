@@ -97,6 +97,7 @@ _FEATURES = {
     ],
     ("Whole store", ""): [
         _flow("cycle", "World models"),
+        _command("report --out {folder}/report.html", "Wrote"),
         _command("backup {folder}/backup.zip", "Wrote"),
         _command("restore {folder}/backup.zip --replace --yes", "Restored"),
     ],

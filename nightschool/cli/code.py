@@ -1,6 +1,5 @@
 """`nightschool code`."""
 
-import pkgutil
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -88,10 +87,7 @@ def evaluate(repo: Path, k: int, last: int, max_files: int, as_json: bool) -> No
 
 
 def _imported(name: str) -> Localizer:
-    try:
-        localizer: Localizer = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise NightschoolError(f"cannot load the localizer {name}: {error}; is it on PYTHONPATH?") from None
+    localizer: Localizer = options.imported("--localizer", name)
     if not callable(localizer):
         raise NightschoolError(f"the localizer {name} is not a function; give MODULE:FUNCTION")
     return localizer

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from datetime import UTC, datetime
+from datetime import datetime
 from textwrap import shorten
 from typing import Any
 
 import click
 
 from nightschool.cli import options
-from nightschool.cli.output import echo_json, echo_table
+from nightschool.cli.output import as_text, echo_json, echo_table
 from nightschool.cli.store import opened_store
 from nightschool.formats.error_categories import CATEGORIES, Category
 from nightschool.formats.errors import Status
@@ -98,7 +98,7 @@ def show(id: str, project: str | None, as_json: bool) -> None:
         echo_json(_summary(pattern) | tables)
         return
     for name, value in _summary(pattern).items():
-        click.echo(f"{name + ':':<19}{printable(_cell(value))}")
+        click.echo(f"{name + ':':<19}{_cell(value)}")
     for title, rows in tables.items():
         if rows:
             click.echo(f"\n{title.replace('_', ' ').capitalize()}:")
@@ -133,9 +133,7 @@ def _row(one: Pattern) -> list[object]:
 
 
 def _cell(value: object) -> str:
-    if isinstance(value, datetime):
-        return f"{value.astimezone(UTC):%Y-%m-%d %H:%M}Z"
     if isinstance(value, list):
         more = len(value) - _DETAIL_ROWS
-        return ", ".join(value[:_DETAIL_ROWS]) + (f" and {more:,} more" if more > 0 else "") or "-"
-    return "-" if value is None else str(value)
+        value = ", ".join(value[:_DETAIL_ROWS]) + (f" and {more:,} more" if more > 0 else "")
+    return as_text(value)

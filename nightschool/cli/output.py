@@ -20,8 +20,18 @@ def echo_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2, default=_as_json))
 
 
+def as_text(value: object) -> str:
+    if isinstance(value, datetime):
+        return f"{value.astimezone(UTC):%Y-%m-%d %H:%M:%SZ}"
+    if value is True:
+        return "yes"
+    if value is None or value is False or value in ("", {}):
+        return "-"
+    return printable(json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else value)
+
+
 def echo_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    cells = [list(headings), *([printable(cell) for cell in row] for row in rows)]
+    cells = [list(headings), *(list(map(as_text, row)) for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         click.echo("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

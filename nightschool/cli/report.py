@@ -1,6 +1,5 @@
 """`nightschool report`."""
 
-import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
@@ -8,11 +7,11 @@ import click
 
 from nightschool.cli import options
 from nightschool.cli.output import echo_json
-from nightschool.deployments.store import opened
+from nightschool.cli.store import opened_store, unknown
 from nightschool.exceptions import NightschoolError
+from nightschool.formats.drafts import replacing
 from nightschool.formats.text import printable
-from nightschool.home import Home
-from nightschool.report.summary import DAYS, HOURS, check_project, summarise
+from nightschool.report.summary import DAYS, HOURS, summarise
 
 _FILE = Path("nightschool-report.html")
 
@@ -36,8 +35,9 @@ def report_command(out: Path | None, project: str | None, days: int, hours: int,
         raise NightschoolError(f"there is no folder {file.parent}; name another file with --out")
     if file and file.exists() and not file.is_file():
         raise NightschoolError(f"{file} is not a regular file; use --out - to print the page")
-    with opened(Home.from_environment()) as store:
-        check_project(store, project)
+    with opened_store() as store:
+        if complaint := unknown(store, project):  # Its empty report would read as if all were well.
+            raise NightschoolError(complaint)
         summary = summarise(store, project, days, hours)
         if file or not as_json:
             from nightschool.report.page import render  # It loads matplotlib.
@@ -59,9 +59,7 @@ def report_command(out: Path | None, project: str | None, days: int, hours: int,
 def _replace(file: Path, content: bytes) -> None:
     """The file takes its name only when it is whole, and only its owner can read it."""
     try:
-        with tempfile.TemporaryDirectory(dir=file.parent, prefix=".nightschool-") as folder:
-            (draft := Path(folder) / file.name).touch(0o600)
-            draft.write_bytes(content)
-            draft.replace(file)
+        with replacing(file) as draft:
+            draft.write(content)
     except OSError as error:
         raise NightschoolError(f"{file} could not be written: {error.strerror}; name another with --out") from error

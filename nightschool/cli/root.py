@@ -14,7 +14,7 @@ _COMMANDS = {
     "report": ("report", "Write one HTML page: are the agents getting better, and what needs you?"),
     "import": ("importing", "Import runs, logs, traces or awdk's files."),
     "export": ("exporting", "Write recorded events as JSON Lines."),
-    "run": ("run", "Run a flow, and print its report."),
+    "run": ("run", "Run a flow, and print what it did."),
     "wm": ("world_models", "Look at agents' world models, refit them or undo them."),
     "steer": ("steering", "Let a world model reorder an agent's tools, after a trial."),
     "errors": ("errors", "Look at the patterns in failures, and resolve or ignore them."),

@@ -24,7 +24,7 @@ from nightschool.home import Home
 def run_command(
     flow: str, project: str | None, agent: str | None, others: tuple[str, ...], **given: str | bool | None
 ) -> None:
-    """Run a flow, such as refit, cycle, catch-up or maintain, and print its report."""
+    """Run a flow, such as refit, cycle, catch-up or maintain, and print its artifact."""
     given |= {"project": project, "agent": agent} | dict(pair.partition("=")[::2] for pair in others)
     with opened_store(project, agent):
         run_and_print(Home.from_environment(), flow, {name: value for name, value in given.items() if value})
@@ -32,14 +32,14 @@ def run_command(
 
 def run_and_print(home: Home, flow: str, parameters: dict[str, str | bool]) -> None:
     with progress() as show:
-        report, error = run_flow(home, flow, parameters, show)
-    report = re.sub(r"(?m)^!\[(.*)\]\(data:.*\)$", r"(A chart in the UI: \1)", report)
+        artifact, error = run_flow(home, flow, parameters, show)
+    artifact = re.sub(r"(?m)^!\[(.*)\]\(data:.*\)$", r"(A chart in the UI: \1)", artifact)
     if sys.stdout.isatty():
         from rich.console import Console
         from rich.markdown import Markdown
 
-        Console().print(Markdown(report))
-    elif report:
-        click.echo(report)
+        Console().print(Markdown(artifact))
+    elif artifact:
+        click.echo(artifact)
     if error:
         raise NightschoolError(error)

@@ -23,15 +23,22 @@ def opened_store(project: str | None = None, agent: str | None = None) -> Iterat
     It is no error, because a script may ask before the first event has arrived.
     """
     with opened(Home.from_environment()) as store:
-        if project is not None and project != GLOBAL and not names.has_project(store, project):
-            _warn(f"project {project!r}", project, names.projects(store))
-        elif agent is not None and not names.has_agent(store, project, agent):
-            where = "" if project is None else f" in project {project!r}"
-            _warn(f"agent {agent!r}{where}", agent, names.agents(store, project))
+        if complaint := unknown(store, project, agent):
+            click.echo(f"warning: {complaint}", err=True)
         yield store
 
 
-def _warn(what: str, name: str, known: list[str]) -> None:
+def unknown(store: Store, project: str | None, agent: str | None = None) -> str | None:
+    """Say which of the two names the store has never seen, if either, and what may have been meant."""
+    if project is not None and project != GLOBAL and not names.has_project(store, project):
+        return _complaint(f"project {project!r}", project, names.projects(store))
+    if agent is not None and not names.has_agent(store, project, agent):
+        where = "" if project is None else f" in project {project!r}"
+        return _complaint(f"agent {agent!r}{where}", agent, names.agents(store, project))
+    return None
+
+
+def _complaint(what: str, name: str, known: list[str]) -> str:
     folded = {one.casefold(): one for one in known}
     if near := get_close_matches(name.casefold(), folded):
         hint = f"Did you mean {' or '.join(repr(folded[one]) for one in near)}?"
@@ -40,4 +47,4 @@ def _warn(what: str, name: str, known: list[str]) -> None:
         hint = f"It has {', '.join(map(repr, known[:_NAMED]))}{more}."
     else:
         hint = "It has none yet."
-    click.echo(printable(f"warning: the store has no {what}. {hint}"), err=True)
+    return printable(f"the store has no {what}. {hint}")

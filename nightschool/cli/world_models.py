@@ -42,7 +42,7 @@ def status(project: str | None, as_json: bool) -> None:
         echo_json(rows)
     elif rows:
         columns = ["project", "agent_id", "backend", "stage", "n", "actions", "model", "version", "held"]
-        echo_table(columns, ([_cell(row[column]) for column in columns] for row in rows))
+        echo_table(columns, ([row[column] for column in columns] for row in rows))
         for row in rows:
             if row["fallback"]:
                 click.echo(printable(f"{row['project']}/{row['agent_id']}: {row['fallback']}"))
@@ -238,7 +238,3 @@ def _summary(agent: Agent, rules: WorldModelSettings, fleet: dict[str, Any] | No
         "held": agent.held,
         "published_at": agent.published_at,
     }
-
-
-def _cell(value: object) -> object:
-    return "yes" if value is True else "-" if value is None or value is False else value

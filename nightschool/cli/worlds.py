@@ -1,10 +1,7 @@
 """`nightschool world`."""
 
 import json
-import pkgutil
-import sys
 from collections.abc import Callable
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import get_args
 
@@ -86,7 +83,7 @@ def history(entity: str, limit: int, project: str | None, as_json: bool) -> None
         echo_json(rows)
     else:
         columns = ["project", "at", "event", "transition", "state", "attributes", "agent", "audit_ref", "message"]
-        echo_table(columns, ([_cell(row[column]) for column in columns] for row in rows))
+        echo_table(columns, ([row[column] for column in columns] for row in rows))
 
 
 @world_command.command()
@@ -109,7 +106,7 @@ def pending(project: str | None, agent: str | None, as_json: bool) -> None:
     if as_json:
         echo_json([item._asdict() for item in items])
     elif items:
-        echo_table(worlds.PendingItem._fields, ([_cell(value) for value in item] for item in items))
+        echo_table(worlds.PendingItem._fields, items)
     else:
         click.echo("Nothing is pending.")
 
@@ -165,17 +162,7 @@ def _verdict(store: Store, project: str | None, audit_ref: str) -> dict[str, obj
 
 
 def _imported(name: str) -> WorldModel:
-    sys.path.insert(0, str(Path.cwd()))
-    try:
-        world = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise NightschoolError(f"--world {name} cannot be imported: {error}") from None
+    world = options.imported("--world", name)
     if not (isinstance(world, WorldModel) and world.project):
         raise NightschoolError(f"--world {name} is not a WorldModel with a store")
     return world
-
-
-def _cell(value: object) -> object:
-    if isinstance(value, datetime):
-        return f"{value.astimezone(UTC):%Y-%m-%d %H:%M:%SZ}"
-    return json.dumps(value, ensure_ascii=False) if value and isinstance(value, dict) else value or "-"

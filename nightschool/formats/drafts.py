@@ -3,16 +3,17 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A draft beside `path`, which takes its place unless the block raises."""
+    """A draft beside `path`, for its owner alone, which takes its place unless the block raises."""
     draft = path.with_name(os.urandom(16).hex())
     try:
-        with draft.open("xb") as file:
+        with open(draft, "xb", opener=partial(os.open, mode=0o600)) as file:
             yield file
         draft.replace(path)
     finally:

@@ -156,10 +156,6 @@ class Recorder:
             return self._backend.scorer(agent).predict(state, action, previous)
         return None
 
-    def _stored_name(self, agent: str, action: str) -> str:
-        """The name under which the store knows this agent's action."""
-        return self._backend.stored_name(action)
-
     def advise(self, state: Sequence[float], candidates: Iterable[str], previous: str | None = None) -> Ranking | None:
         """Rank the candidates. None if the model knows too few of them, or unless the mode is shadow or steer."""
         return self._advise(self.name, state, candidates, previous)

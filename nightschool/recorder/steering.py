@@ -112,7 +112,7 @@ class Steering:
         key = agent, ranking["backend"], ranking["stage"], *ranking["scores"]
         template = self._templates.get(key)
         if template is None:
-            texts = *key[:3], *(recorder._stored_name(agent, name) for name in key[3:])
+            texts = *key[:3], *(recorder._backend.stored_name(name) for name in key[3:])
             who, backend, stage, *names = (encode_basestring_ascii(text).replace("%", "%%") for text in texts)
             scores = ",".join(f"{name}:%.6g" for name in names)
             fixed = f'"agent":{who},"backend":{backend},"stage":{stage},"scores":{{{scores}}}'
@@ -122,7 +122,7 @@ class Steering:
     def _forecast(self, agent: str, tools: list[str], state: list[float], previous: str | None) -> str:
         recorder = self._recorder
         after = {
-            recorder._stored_name(agent, tool): [round(value, 4) for value in predicted]
+            recorder._backend.stored_name(tool): [round(value, 4) for value in predicted]
             for tool in tools
             if (predicted := recorder._predict(agent, state, tool, previous)) and isfinite(sum(predicted))
         }

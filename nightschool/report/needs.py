@@ -7,6 +7,7 @@ from typing import Any
 
 from nightschool.formats import prompt_results
 from nightschool.formats.budgets import dollars, plain
+from nightschool.models import names
 from nightschool.models import report_lists as lists
 from nightschool.models.report_lists import Reader
 from nightschool.report.changes import advice_command, method_record
@@ -53,7 +54,7 @@ def _runs(reader: Reader) -> list[Item]:
         items.append(
             Item("No recent cycle", None, None, f"The last ended {_ago(reader.now, cycle.at)}.", None, commands)
         )
-    elif not cycle and reader.projects():
+    elif not cycle and names.has_any_project(reader.store):
         commands = {"Run now": command("run cycle"), "Schedule": command("up --detach")}
         items.append(Item("The cycle has never run", None, None, "Agents learn when it does.", None, commands))
     return items

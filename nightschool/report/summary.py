@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 
-from nightschool.exceptions import NightschoolError
 from nightschool.models import report_days, report_lists
 from nightschool.models.store import Store
 from nightschool.report import progress
@@ -14,8 +13,6 @@ from nightschool.report.progress import Figure, Trend, Verdict
 
 DAYS = 30
 HOURS = 24
-
-_NAMED_PROJECTS = 10
 
 
 @dataclass(frozen=True)
@@ -72,11 +69,3 @@ def summarise(store: Store, project: str | None, days: int = DAYS, hours: int = 
         needs=waiting,
         changes=changed,
     )
-
-
-def check_project(store: Store, project: str | None) -> None:
-    """Refuse a name that the store has never seen, whose empty report would read as if all were well."""
-    with report_lists.reading(store, project) as reader:
-        if project is not None and project not in (known := reader.projects()):
-            names = ", ".join(map(repr, known[:_NAMED_PROJECTS])) + (", ..." if known[_NAMED_PROJECTS:] else "")
-            raise NightschoolError(f"there is no project {project!r}; check the name (projects: {names or 'none yet'})")

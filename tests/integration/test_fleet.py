@@ -6,7 +6,7 @@ import pytest
 
 from nightschool import Recorder
 from nightschool.flows import fleet_models
-from nightschool.flows.report import Report
+from nightschool.flows.artifact import Artifact
 from nightschool.models import settings
 from nightschool.tasks import fleet_models as fleet_tasks
 from nightschool.tasks import fleet_refit
@@ -126,7 +126,7 @@ def test_the_flows_step_refits_each_projects_fleet_and_one_too_large_fails_alone
         monkeypatch.setattr(fleet_models, task, getattr(fleet_tasks, task).fn)
     monkeypatch.setattr(fleet_refit, "MAX_MEMBERS", 1)
     *_, rec = [work(member(name, project=project), RATES, 60) for name, project in ("a1", "b1", "c2")]
-    fleet_models.catch_up_step(report := Report(uuid.uuid4()), None)
-    assert "has 2 agents and may have 1" in "".join(report.failures)
-    assert "version 1 published" in "".join(report.blocks)
+    fleet_models.catch_up_step(artifact := Artifact(uuid.uuid4()), None)
+    assert "has 2 agents and may have 1" in "".join(artifact.failures)
+    assert "version 1 published" in "".join(artifact.blocks)
     assert order(rec) == list(RATES)

@@ -68,6 +68,16 @@ def test_equal_runs_in_one_file_both_count_and_a_grown_file_adds_only_what_is_ne
         assert count(store, "transitions") == 3 * copies
 
 
+def test_calls_that_share_a_time_are_not_taken_for_one(tmp_path, store):
+    path = tmp_path / "bot.jsonl"
+    call = {"state_before": ZEROS, "action": "a", "state_after": ZEROS, "at": "2026-01-13T09:00:00Z"}
+    calls = [call, call | {"task": "t"}, call | {"state_after": [1.0] * 8}]
+    for number in (1, 3):
+        path.write_text(json.dumps(calls[:number]))
+        invoke("import", path)
+        assert count(store, "transitions") == number
+
+
 def test_agent_project_and_pattern_are_options(tmp_path):
     (tmp_path / "runs.jsonl").write_text(LINE)
     invoke("import", tmp_path, "--agent", "team/bot", "--project", "shop", "--error-pattern", "private")

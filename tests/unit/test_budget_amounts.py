@@ -1,11 +1,9 @@
 """Amounts, prices, forecasts and the chart."""
 
-import base64
 import random
 from contextlib import suppress
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
 from decimal import Decimal, localcontext
-from xml.etree import ElementTree
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -14,7 +12,6 @@ from genai_prices.data import providers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nightschool.flows.budget_chart import daily_chart
 from nightschool.formats.budgets import MAX_USD, checked_usd, dollars
 from nightschool.models.budget_reports import burn_rate, reached_at
 from nightschool.recorder.prices import cost
@@ -84,10 +81,3 @@ def test_a_forecast_counts_real_hours_and_stops_at_the_periods_end():
     assert reached_at(Decimal(6), Decimal(2), midnight, end) == midnight.replace(hour=4)
     assert reached_at(Decimal(24), Decimal(2), noon, end) is None
     assert reached_at(Decimal(1), Decimal(0), noon, None) is None
-
-
-@given(st.lists(amounts, min_size=1, max_size=30), amounts)
-def test_the_chart_has_a_bar_for_each_day_with_spend(spend, cap):
-    image = daily_chart({date(2026, 7, 1 + day): usd for day, usd in enumerate(spend)}, cap)
-    svg = ElementTree.fromstring(base64.b64decode(image.rpartition(",")[2].rstrip(")")))
-    assert sum(shape.get("fill") == "#3b6fb6" for shape in svg) == sum(map(bool, spend))
