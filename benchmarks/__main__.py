@@ -37,4 +37,5 @@ def main(names: tuple[str, ...], check: bool) -> None:
         sys.exit(f"Missed: {', '.join(failed)}")
 
 
-main(prog_name="python -m benchmarks")
+if __name__ == "__main__":
+    main(prog_name="python -m benchmarks")

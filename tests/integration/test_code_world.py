@@ -269,7 +269,7 @@ def test_a_localizer_votes_for_known_files_only(repo):
     assert (found.missing, found.notes) == ({}, ["the localizer named 2 unknown file(s), such as 'ghost.py'"])
     printed = invoke("code", "predict", "README.md", "--repo", repo.path, "--localizer", "shlex:split")
     assert "localizer #1" in printed
-    with pytest.raises(NightschoolError, match="--localizer .* cannot be imported"):
+    with pytest.raises(NightschoolError, match=r"--localizer .* cannot be imported"):
         invoke("code", "predict", "x", "--localizer", "shlex:nothing")
 
 
