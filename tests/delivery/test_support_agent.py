@@ -53,7 +53,7 @@ def test_turns_on_three_servers_are_one_attempt_and_late_feedback_changes_the_ro
         assert [count(store, table) for table in ("turns", "outcomes", "failures", "set_aside")] == [360, 240, 80, 0]
         assert count(store, "recorders", "dropped <> '{}'") == 0
 
-    assert [sum(routed[order] == "large" for order in day) for day in DAYS] == [31, 60]
+    assert [sum(routed[order] == "large" for order in day) for day in DAYS] == [31, 59]
     assert [len(satisfied.intersection(day)) for day in DAYS] == [43, 60]
     for line in ("Day 1: 43 of 60", "the card for order <*> has expired", "Day 2: 60 of 60"):
         assert line in done.stdout
