@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 from uuid import UUID
@@ -19,6 +20,7 @@ from nightschool.deployments.prefect_server import HEARTBEAT_SECONDS
 from nightschool.exceptions import NightschoolError
 from nightschool.flows.catalog import FLOWS
 from nightschool.flows.maintenance import TAG
+from nightschool.home import Home
 from nightschool.models import settings
 from nightschool.models.store import connect
 
@@ -71,5 +73,7 @@ def _stored_schedules() -> settings.Schedules:
 
 
 if __name__ == "__main__":
+    # The runner keeps a folder of a fixed name there. In /tmp, one user's would stop every other user's runner.
+    tempfile.tempdir = str(Home.from_environment().folder("tmp"))
     wait_for_server()
     asyncio.run(serve(Path(sys.argv[1])))

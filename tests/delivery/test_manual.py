@@ -12,8 +12,8 @@ import click
 import pytest
 
 from nightschool.cli.root import root
+from nightschool.formats.world_models import LEARNERS
 from nightschool.planning.learners import PLUG_INS
-from nightschool.tasks.learners import GROUP
 from tests.delivery.command_lines import check, commands_in, is_synopsis
 from tests.delivery.pages import PAGES, Page, code_in
 from tests.harness import ROOT, count, invoke
@@ -70,7 +70,7 @@ def test_the_files_load(page, home, tmp_path):
         if block.language == "yaml":
             assert '"valid": true' in invoke("world", "validate", file)
         elif project := tomllib.loads(block.text).get("project"):
-            assert project["entry-points"].keys() <= {GROUP, PLUG_INS}
+            assert project["entry-points"].keys() <= {LEARNERS, PLUG_INS}
         else:
             invoke("config", "apply", file)
 

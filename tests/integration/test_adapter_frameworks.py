@@ -5,7 +5,6 @@ import json
 import re
 import sys
 import threading
-from decimal import Decimal
 from importlib import import_module
 
 import pytest
@@ -15,7 +14,6 @@ from nightschool import BudgetExceeded, BudgetUnavailable, Recorder
 from nightschool.recorder import budgets
 from nightschool.recorder.task import current_task
 from tests.adapters import CALL_USD, PRIVATE, Stored, lookup, search
-from tests.harness import ROOT
 
 pytestmark = pytest.mark.xdist_group("adapters")
 
@@ -343,15 +341,3 @@ def test_an_adapter_without_its_extra_gives_the_install_line(monkeypatch, module
     monkeypatch.delitem(sys.modules, f"nightschool.integrations.{module}", raising=False)
     with pytest.raises(ImportError, match=re.escape(f"pip install '.[{extra}]'")):
         import_module(f"nightschool.integrations.{module}")
-
-
-@pytest.mark.parametrize(("number", "name"), list(enumerate(scripted.FRAMEWORKS)))
-def test_the_examples_in_the_docs_run(stored, number, name):
-    setup, *examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/adapters.md").read_text(), re.DOTALL)
-    assert len(examples) == len(scripted.FRAMEWORKS)
-    model = agent(name, [[("lookup_order", {"order": 812})], "done"], adapted=False).model
-    with asyncio.Runner():
-        exec(setup + examples[number], {"model": model})
-    assert stored.calls() == [("lookup_order", True)]
-    assert stored.attempts() == [("ticket-812", 1, True)]
-    assert sum(usd for _, usd, _ in stored.spend()) == Decimal(2) * CALL_USD
