@@ -81,7 +81,7 @@ def test_no_plain_name_is_kept_anywhere(home, store, options):
     tables = store.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'nightschool'").fetchall()
     stored = str([store.execute(f"SELECT t::text FROM nightschool.{name} t").fetchall() for (name,) in tables])
     cached = "".join(path.read_text() for path in home.advice.iterdir())
-    key, hidden = (home.root / KEY_FILE).read_text().strip(), rec._stored_name("bot", "payroll_export")
+    key, hidden = (home.root / KEY_FILE).read_text().strip(), rec._backend.stored_name("payroll_export")
     for text in (stored, cached, spooled.decode("latin-1")):
         assert hidden in text
         assert not any(secret in text for secret in ("payroll", "flaky", key))

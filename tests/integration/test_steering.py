@@ -246,7 +246,8 @@ def test_a_backend_that_predicts_no_next_state_is_reviewed(store, monkeypatch, b
 
 def test_logged_names_are_the_stored_ones(store, monkeypatch):
     shadowed(store)
-    monkeypatch.setattr(rec := Recorder("bot", mode="shadow"), "_stored_name", lambda agent, name: f'%s"{name[0]}')
+    rec = Recorder("bot", mode="shadow")
+    monkeypatch.setattr(rec._backend, "stored_name", lambda name: f'%s"{name[0]}')
     rec.task("hidden").order(TOOLS)
     assert rec.flush()
     row = store.execute("SELECT scores, forecast FROM nightschool.rankings WHERE task = 'hidden'").fetchone()
