@@ -23,7 +23,7 @@ for name in [name for name in os.environ if name.startswith(("NIGHTSCHOOL_", "AI
     if name != "NIGHTSCHOOL_TEST_DATA":
         del os.environ[name]
 os.environ["NIGHTSCHOOL_STRICT"] = "1"
-os.environ["OPENBLAS_NUM_THREADS"] = "1"  # For the workers, whose spinning threads would take the cores from each other.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Or the workers' spinning threads take the cores from each other.
 
 _SLOWEST = ("test_service.py", "test_packaging.py", "test_fleet.py")
 
