@@ -1,95 +1,62 @@
-"""`nightschool demo`: a simulated agent, on real local tools, through the whole loop."""
+"""`nightschool demo`: the simulated fleet in small, with the cycle off and then on."""
 
-import json
-import os
-import random
-import sqlite3
+import shlex
+import sys
 import tempfile
-from collections.abc import Callable
-from contextlib import closing, suppress
 from pathlib import Path
 
 import click
 
-from nightschool import Recorder
-from nightschool.cli.demos import budgets, errors, methods, prompts, routing, steering
-from nightschool.cli.run import run_and_print
-from nightschool.cli.world_models import describe, echo_details
-from nightschool.deployments import store
+from nightschool.cli.output import echo_table
+from nightschool.deployments.store import opened
 from nightschool.exceptions import NightschoolError
 from nightschool.home import Home
+from nightschool.simulation.agent import OFF, ON, Arm, Work
+from nightschool.simulation.fleet import TICKETS_A_DAY, Run, simulate
+from nightschool.simulation.lessons import lessons
+from nightschool.simulation.scores import score
 
-_AGENT = "order-finder"
-_ORDERS = 400
-_SCENES = (errors, budgets, prompts, routing, methods, steering)
-
-Tools = dict[str, Callable[[int], object]]
+_SEED = 1
 
 
 @click.command("demo")
-def demo_command() -> None:
-    """Record a simulated agent, run the cycle and show what it learned, in a throwaway home."""
-    for name in [name for name in os.environ if name.startswith(("NIGHTSCHOOL_", "AITHER_AGENT_WM"))]:
-        del os.environ[name]
+@click.option("--days", type=click.IntRange(4, 90), default=8, show_default=True, help="How many days to simulate.")
+@click.option("--keep", type=click.Path(file_okay=False, path_type=Path), help="Keep the home in this new folder.")
+def demo_command(days: int, keep: Path | None) -> None:
+    """Simulate a fleet of agents with the nightly cycle off and on, and show what it learned, in a throwaway home."""
+    if keep and keep.exists() and any(keep.iterdir()):
+        raise NightschoolError(f"{keep} is not empty; give --keep a new folder")
+    click.echo(
+        f"A simulation: four agents resolve the same {TICKETS_A_DAY} tickets a day for {days} days, through outages, "
+        "drift and late feedback.\nThe recorder, Postgres and the Prefect flows are real.\n"
+    )
     with tempfile.TemporaryDirectory(prefix="nightschool-demo-") as folder:
-        os.environ["NIGHTSCHOOL_HOME"] = folder
-        home = Home.from_environment()
-        with (
-            store.running(home),
-            closing(sqlite3.connect(":memory:")) as database,
-            Recorder(_AGENT, mode="shadow") as rec,
-        ):
-            _show(home, rec, _tools(home.folder("shop"), database))
+        home = Home((keep or Path(folder, "on")).resolve())
+        home.folder()  # So that a folder that cannot be made is refused before the wait.
+        off, on = _live(Home(Path(folder, "off").resolve()), OFF, days), _live(home, ON, days)
+        with opened(home) as store:
+            learned = lessons(store, Run(ON, _SEED).project, on)
+
+    click.echo("\nWhat the cycle learned:\n")
+    for capability, lesson in learned.items():
+        click.echo(click.wrap_text(lesson, 110, f"  {capability:<10}", " " * 12))
+    click.echo()
+    scores = {"Cycle off": score(off), "Cycle on": score(on)}
+    echo_table(
+        ("", "tickets failed", "cost per solved ticket", "repeated errors in 100 tickets"),
+        [
+            (arm, f"{one.failures:.1f}%", f"${one.usd_per_solved:.2f}", f"{one.repeats:.1f}")
+            for arm, one in scores.items()
+        ],
+    )
+    click.echo("\nThis is one short run, so expect noise. docs/benchmarks.md has 30 days, with intervals.")
+    if keep:
+        click.echo(f"Look around with: NIGHTSCHOOL_HOME={shlex.quote(str(home.root))} nightschool report")
 
 
-def _show(home: Home, rec: Recorder, tools: Tools) -> None:
-    chance = random.Random(1)
-    click.echo(f"A simulation. By day, an agent looks up {_ORDERS} orders, trying three tools in random order.")
-    calls = sum(_look_up(rec, tools, order, chance.sample(list(tools), len(tools))) for order in range(_ORDERS))
-    for scene in _SCENES:
-        scene.by_day(home)
-    rec.flush(30)
-    click.echo(f"It recorded {calls} tool calls. By night, the cycle runs on a temporary Prefect server.\n")
-    run_and_print(home, "cycle", {})
-
-    click.echo("\nWhat was learned:\n")
-    echo_details(describe(home, None, _AGENT))
-    rec.refresh(30)
-    if (ranking := rec.advise(rec.observe(), list(tools))) is None:
-        raise NightschoolError("the cycle published no advice")
-    scores = ", ".join(f"{name} ({ranking['scores'][name]:+.2f})" for name in ranking["order"])
-    click.echo(f"\nAdvice at the start of a task, best first: {scores}")
-    advised = sum(_look_up(rec, tools, order, ranking["order"]) for order in range(_ORDERS, 2 * _ORDERS))
-    click.echo(f"Following it on {_ORDERS} new orders took {advised} tool calls, against {calls} before.")
-    for scene in _SCENES:
-        scene.by_morning(home)
-
-
-def _look_up(rec: Recorder, tools: Tools, order: int, plan: list[str]) -> int:
-    """Try tools until one finds the order, and return the number of calls."""
-    with rec.task(f"order-{order}", task_type="lookup") as task:
-        for calls, name in enumerate(plan, start=1):
-            with suppress(OSError, ValueError, LookupError), task.tool(name):
-                tools[name](order)
-                task.finish(success=True)
-                return calls
-        task.finish(success=False, error="no tool found the order")
-    return len(plan)
-
-
-def _tools(folder: Path, database: sqlite3.Connection) -> Tools:
-    """A database that lacks a few orders, an archive with damaged files, and a cache that mostly misses."""
-    chance = random.Random(0)
-    database.execute("CREATE TABLE orders (id INTEGER PRIMARY KEY, total REAL)")
-    for order in range(2 * _ORDERS):
-        document = json.dumps({"id": order, "total": 9.5})
-        if chance.random() < 0.9:
-            database.execute("INSERT INTO orders VALUES (?, 9.5)", (order,))
-        (folder / f"{order}.json").write_text(document if chance.random() < 0.6 else document[:-5])
-        if chance.random() < 0.25:
-            (folder / f"{order}.cache").write_text(document)
-    return {
-        "read_cache": lambda order: (folder / f"{order}.cache").read_text(),
-        "parse_archive": lambda order: json.loads((folder / f"{order}.json").read_text()),
-        "query_database": lambda order: database.execute("SELECT * FROM orders WHERE id = ?", (order,)).fetchall()[0],
-    }
+def _live(home: Home, arm: Arm, days: int) -> list[Work]:
+    run = Run(arm, _SEED)
+    with click.progressbar(
+        length=days, label=f"Days with the cycle {arm.name:<3}", show_pos=True, file=sys.stderr
+    ) as bar:
+        return simulate(home, [run], days, on_day=lambda: bar.update(1))[run]
