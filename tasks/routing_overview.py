@@ -33,6 +33,7 @@ class Overview:
     notes: list[str]
     pins: dict[str, str]
     paused: list[str]
+    down: list[str]
     changed: list[str]
     exploration: dict[str, float]
     lines: list[Line]
@@ -66,6 +67,7 @@ def overview(store: Store, project: str) -> Overview:
         distinct_notes,
         pins,
         paused,
+        policy.get("down", []) if policy else [],
         evidence["changed"],
         exploration,
         lines,
@@ -99,4 +101,5 @@ def remarks(view: Overview, quote: Callable[[str], str]) -> list[str]:
     said = [f"Project {quote(view.project)}: {served}{', held by a rollback' if view.held else ''}.", *view.notes]
     said += [f"Pinned: {quote(kind) if kind else 'every type'} to {quote(agent)}." for kind, agent in view.pins.items()]
     said += [f"Skipped while its budget is paused: {quote(agent)}." for agent in view.paused]
+    said += [f"Down, so only probed: {quote(agent)}." for agent in view.down]
     return said + [f"{quote(agent)} changed suddenly; its earlier attempts no longer count." for agent in view.changed]

@@ -12,7 +12,7 @@ from nightschool.formats.routing import ANY_TYPE, MAX_AGENTS, Policy, probabilit
 from nightschool.learning import routing as learning
 from nightschool.learning.routing import Beliefs, History, KellyRules
 from nightschool.learning.routing_evaluation import Estimate, evaluate
-from nightschool.models import advice, marks, routing, settings
+from nightschool.models import advice, marks, routing, routing_outages, settings
 from nightschool.models.marks import Mark
 from nightschool.models.routing import Attempt
 from nightschool.models.settings import Settings
@@ -37,8 +37,11 @@ def update(store: Store, project: str, *, force: bool = False, run: UUID | None 
         if not routing.has_choice(store, project):
             return False
         attempts = routing.recent_attempts(store, project)
-        beliefs = learning.learn(_history(_usable(attempts)))
-        advice.publish(store, keys.policy, policy_of(beliefs, rules), _evidence(beliefs, attempts), run)
+        usable, down = _usable(attempts, routing_outages.unreachable(store, project))
+        beliefs = learning.learn(_history(usable))
+        policy = policy_of(beliefs, rules)
+        policy["down"] = down
+        advice.publish(store, keys.policy, policy, _evidence(beliefs, attempts), run)
 
         # Another process finds a resumed attempt's agent here, once the odds that it was drawn from are gone.
         still_open = [attempt for attempt in attempts if attempt.is_open and attempt.candidates][-_OPEN_ROUTES:]
@@ -81,7 +84,7 @@ def estimate(store: Store, project: str, policy: str | None, cost_weight: float 
         rules.kelly.enabled = policy == "kelly"
     if cost_weight is not None:
         rules.routing.cost_weight = cost_weight
-    attempts = _usable(routing.recent_attempts(store, project))
+    attempts, _ = _usable(routing.recent_attempts(store, project), routing_outages.unreachable(store, project))
     if agent is not None and attempts and not any(agent in (one.candidates or ()) for one in attempts):
         raise NightschoolError(f"no logged task of project {project!r} offered the agent {agent!r}; check the name")
 
@@ -100,14 +103,20 @@ def estimate(store: Store, project: str, policy: str | None, cost_weight: float 
     return evaluate(_history(attempts), odds, target)
 
 
-def _usable(attempts: list[Attempt]) -> list[Attempt]:
-    """Those with an outcome, by the most used agents. The rarest of too many task types count as having none."""
+def _usable(attempts: list[Attempt], unreachable: set[tuple[str, str]]) -> tuple[list[Attempt], list[str]]:
+    """Those with an outcome, outside outages and by the most used agents, and then the agents that are down now.
+
+    The rarest of too many task types count as having none.
+    """
     decided = [attempt for attempt in attempts if attempt.success is not None]
+    lost, down = learning.outages(
+        [one.agent for one in decided], [not one.success and (one.task, one.agent) in unreachable for one in decided]
+    )
+    decided = [attempt for row, attempt in enumerate(decided) if row not in lost]
     agents = dict(Counter(attempt.agent for attempt in decided).most_common(MAX_AGENTS))
     types = dict(Counter(attempt.task_type for attempt in decided).most_common(MAX_TYPES))
-    return [
-        one if one.task_type in types else one._replace(task_type=ANY_TYPE) for one in decided if one.agent in agents
-    ]
+    kept = (one for one in decided if one.agent in agents)
+    return [one if one.task_type in types else one._replace(task_type=ANY_TYPE) for one in kept], down
 
 
 def _history(attempts: list[Attempt]) -> History:
@@ -116,6 +125,7 @@ def _history(attempts: list[Attempt]) -> History:
         [one.task_type for one in attempts],
         [bool(one.success) for one in attempts],
         [one.cost for one in attempts],
+        [one.task for one in attempts],
     )
 
 

@@ -7,13 +7,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from hashlib import blake2b
 from itertools import pairwise
 from math import erf, prod, sqrt
-from typing import Literal, NamedTuple, TypedDict
+from typing import Literal, NamedTuple, NotRequired, TypedDict
 
 from nightschool.formats.advice import Key
 
 FORMAT = 1
 MAX_AGENTS = 256
 EXPLORATION = 0.01
+PROBING = 0.03
 ANY_TYPE = ""
 
 _GRID = 32
@@ -41,13 +42,23 @@ class Table(TypedDict):
 
 
 class Policy(TypedDict):
-    """The table under ANY_TYPE serves task types that have none of their own."""
+    """The table under ANY_TYPE serves task types that have none of their own.
+
+    `retries` replaces `tables` on a retry. The agents that are `down` get only enough tasks to show when they are back.
+    """
 
     format: int
     method: Literal["thompson", "kelly"]
     floor: float
     cap: float
     tables: dict[str, Table]
+    retries: NotRequired[dict[str, Table]]
+    down: NotRequired[list[str]]
+
+
+def for_retries(policy: Policy | None) -> Policy | None:
+    """The policy for a task that has failed already."""
+    return {**policy, "tables": policy["retries"]} if policy and "retries" in policy else policy
 
 
 def odds(
@@ -65,6 +76,14 @@ def odds(
 def probabilities(policy: Policy | None, task_type: str | None, agents: Sequence[str]) -> list[float]:
     if policy is None or policy["format"] != FORMAT:
         return [1 / len(agents)] * len(agents)
+    up = [agent for agent in agents if agent not in policy.get("down", ())] or agents
+    probe = min(PROBING, 1 / len(agents))
+    left = 1 - probe * (len(agents) - len(up))
+    chances = dict(zip(up, _shares(policy, task_type, up), strict=True))
+    return [left * chances[agent] if agent in chances else probe for agent in agents]
+
+
+def _shares(policy: Policy, task_type: str | None, agents: Sequence[str]) -> list[float]:
     figures = [_figures(policy, task_type, agent) for agent in agents]
     if policy["method"] == "kelly":
         return bounded(_kelly_weights(figures), *feasible_bounds(policy["floor"], policy["cap"], len(agents)))

@@ -1,5 +1,6 @@
 """What attempts say about each agent's success and cost by task type, and the policies made from that."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -17,13 +18,19 @@ _AGENT_SPREAD = _TYPE_SPREAD = 0.15
 _SPECIALISM = np.array([0.01, 0.02, 0.04, 0.08, 0.16, 0.32])
 _OPTIMISM, _TEMPER = 1.0, 0.3
 _CHANGE_Z, _CHANGE_RUN = 4.0, 15
+_OUTAGE_RUN = 10
 _COST_POOLING = 20
 _KELLY_SCALE = 100
+# What a success counts for each retry that it needed, since retries take time even where they cost nothing.
+_RETRY_DISCOUNT = 0.9
 
 
 @dataclass(frozen=True)
 class History:
-    """Attempts with known outcomes, oldest first. Agents and types are indexes into the names."""
+    """Attempts with known outcomes, oldest first. Agents and types are indexes into the names.
+
+    `tasks` says which attempts belong together. Without it, each has a task of its own.
+    """
 
     agent_names: Sequence[str]
     type_names: Sequence[str]
@@ -31,14 +38,39 @@ class History:
     types: Codes
     success: Floats
     cost: Floats
+    tasks: Sequence[str] = ()
 
     @classmethod
-    def of(cls, agents: Sequence[str], types: Sequence[str], success: Sequence[bool], cost: Sequence[float]) -> Self:
+    def of(
+        cls,
+        agents: Sequence[str],
+        types: Sequence[str],
+        success: Sequence[bool],
+        cost: Sequence[float],
+        tasks: Sequence[str] = (),
+    ) -> Self:
         (agent_names, agent_codes), (type_names, type_codes) = _encode(agents), _encode(types)
-        return cls(agent_names, type_names, agent_codes, type_codes, np.array(success, float), np.array(cost, float))
+        results = np.array(success, float), np.array(cost, float)
+        return cls(agent_names, type_names, agent_codes, type_codes, *results, tasks)
 
     def first(self, count: int) -> Self:
-        return replace(self, **{name: getattr(self, name)[:count] for name in ("agents", "types", "success", "cost")})
+        return replace(self._only(slice(count)), tasks=self.tasks[:count])
+
+    def stages(self) -> tuple[Self, Self]:
+        """First attempts and retries, each credited with the success and the cost of the retries that followed it."""
+        success, cost, is_retry = self.success.copy(), self.cost.copy(), np.zeros(len(self.success), bool)
+        later: dict[str, int] = {}
+        for row in reversed(range(len(self.tasks))):
+            if (retry := later.get(self.tasks[row])) is not None and not success[row]:
+                success[row], is_retry[retry] = _RETRY_DISCOUNT * success[retry], True
+                cost[row] += cost[retry]
+            later[self.tasks[row]] = row
+        credited = replace(self, success=success, cost=cost)
+        return credited._only(~is_retry), credited._only(is_retry)
+
+    def _only(self, rows: slice | Flags) -> Self:
+        columns = {name: getattr(self, name)[rows] for name in ("agents", "types", "success", "cost")}
+        return replace(self, **columns, tasks=())
 
     def totals(self, values: Floats) -> Floats:
         """Sums by type and agent."""
@@ -109,6 +141,23 @@ def _posterior(trials: Floats, wins: Floats, specialism: float) -> tuple[float, 
     return float(evidence), overall + pooled + own * (excess - pooled), variance
 
 
+def outages(agents: Sequence[str], unreachable: Sequence[bool]) -> tuple[set[int], list[str]]:
+    """The attempts that fell in an outage, and the agents whose outage has not ended.
+
+    An outage is ten or more infrastructure failures of one agent in a row. It says nothing about the agent's skill, and
+    left among the evidence it would keep the agent out of work long after. Scattered failures are left to count.
+    """
+    runs: dict[str, list[int]] = defaultdict(list)
+    ended = []
+    for row, (agent, failed) in enumerate(zip(agents, unreachable, strict=True)):
+        if failed:
+            runs[agent].append(row)
+        elif agent in runs:
+            ended.append(runs.pop(agent))
+    rows = {row for run in (*ended, *runs.values()) if len(run) >= _OUTAGE_RUN for row in run}
+    return rows, sorted(agent for agent, run in runs.items() if run[0] in rows)
+
+
 def _before_changes(history: History) -> Flags:
     """Mark the attempts from before an agent changed suddenly, whether on one type or on all."""
     ones = np.ones(len(history.success))
@@ -139,10 +188,23 @@ def _change_point(values: Floats) -> int:
 
 
 def thompson(beliefs: Beliefs, cost_weight: float) -> Policy:
-    """Optimistic, tempered Thompson sampling: each score is a standard deviation above its mean, with 0.3 of noise."""
-    scores = beliefs.success + _OPTIMISM * beliefs.spread - cost_weight * beliefs.cost
-    tables = _tables(beliefs.history, beliefs.history.agent_names, scores, _TEMPER * beliefs.spread)
-    return Policy(format=FORMAT, method="thompson", floor=0.0, cap=1.0, tables=tables)
+    """Optimistic, tempered Thompson sampling: each score is a standard deviation above its mean, with 0.3 of noise.
+
+    Where cost counts and tasks are retried, an agent is judged by what became of the whole task, and retries have
+    tables of their own. So a cheap agent can go first, and a strong one get what it leaves. For success alone the best
+    agent is best at every attempt, and its own outcomes show that sooner.
+    """
+
+    def tables(stage: Beliefs) -> dict[str, Table]:
+        scores = stage.success + _OPTIMISM * stage.spread - cost_weight * stage.cost
+        return _tables(stage.history, stage.history.agent_names, scores, _TEMPER * stage.spread)
+
+    policy = Policy(format=FORMAT, method="thompson", floor=0.0, cap=1.0, tables=tables(beliefs))
+    if cost_weight and beliefs.spent.any():
+        first, retries = beliefs.history.stages()
+        if len(retries.success):
+            policy["tables"], policy["retries"] = tables(learn(first)), tables(learn(retries))
+    return policy
 
 
 @dataclass(frozen=True)

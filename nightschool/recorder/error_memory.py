@@ -39,6 +39,7 @@ class ErrorMemory:
         self._last_fault: dict[str, Fault] = {}
         self._tool_faults: dict[tuple[str, str], bool] = {}
         self._failed: dict[tuple[str, str], Attempt] = {}
+        self._failed_tasks: dict[str, bool] = {}
 
     def saw(self, turn: str, error: str | None, signature: Signature, *, in_tool: bool) -> bool:
         """Note an error. Return whether it is an echo: the attempt ending with an error that a tool has reported."""
@@ -53,6 +54,10 @@ class ErrorMemory:
 
     def remember(self, task: str, turn: str, attempt: Attempt) -> None:
         _keep(self._failed, (task, turn), attempt)
+        _keep(self._failed_tasks, task, True)
+
+    def has_failed(self, task: str) -> bool:
+        return task in self._failed_tasks
 
     def forget(self, task: str, turn: str) -> None:
         self._failed.pop((task, turn), None)

@@ -33,7 +33,7 @@ class Router:
         self._recorder = recorder
         self._keys = routing.keys(recorder.project)
         self._generation = 0
-        self._odds: dict[tuple[str | None, tuple[str, ...]], _Odds] = {}
+        self._odds: dict[tuple[str | None, tuple[str, ...], bool], _Odds] = {}
         # For each recent task: how many attempts were routed here, and the agent of the last while it is open.
         self._routed: dict[str, tuple[int, str | None]] = {}
 
@@ -55,14 +55,16 @@ class Router:
         link = self._recorder._link
         if self._generation != (generation := link.shelf.generation) or len(self._odds) > _REMEMBERED:
             self._generation, self._odds = generation, {}
-        odds = (current := self._odds).get((task.task_type, given))
+        attempts = self._routed.get(id, (0, None))[0]
+        is_retry = self._recorder._errors.memory.has_failed(id)
+        odds = (current := self._odds).get(case := (task.task_type, given, is_retry))
         if odds is None:
             policy, pins, _, paused = link.advice_for(self._keys)
-            odds = current[task.task_type, given] = _odds(task.task_type, given, policy.body, pins.body, paused.body)
+            body = routing.for_retries(policy.body) if is_retry else policy.body
+            odds = current[case] = _odds(task.task_type, given, body, pins.body, paused.body)
 
         if task._routed and task.agent in odds.names:
             return odds.given[odds.names.index(task.agent)]
-        attempts = self._routed.get(id, (0, None))[0]
         if task._resume and (kept := self.open_route(id)) is not None and kept in odds.names:
             pick = odds.names.index(kept)
             odds_logged = b'route {"candidates":null'  # Nothing was drawn.

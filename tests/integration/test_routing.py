@@ -6,7 +6,8 @@ import pytest
 
 from nightschool import BudgetExceeded, Recorder
 from nightschool.exceptions import NightschoolError
-from nightschool.models import routing
+from nightschool.formats.routing import keys
+from nightschool.models import advice, routing
 from nightschool.tasks.routing_policies import update
 from tests.harness import cli, count, eventually, exported, invoke, run_agent
 
@@ -43,6 +44,31 @@ def test_traffic_moves_to_the_better_agent_and_only_news_is_learned_again(rec, s
     assert leader["low"] < 0.85 < leader["high"]
     assert view["exploration"]["refund"] == pytest.approx(1 - leader["probability"])
     assert cli("doctor", "routing").stdout == invoke("routing", "show")
+
+
+def test_an_agent_is_only_probed_during_its_outage_and_has_its_traffic_back_after_one_answer(rec, store):
+    for number in range(200):
+        with rec.task(f"outage-{number}", task_type="refund", agent="large") as task:
+            task.finish(error=ConnectionError("connection refused"))
+    assert rec.flush()
+    assert update(store, "default")
+    assert "Down, so only probed: large" in invoke("routing", "show")
+    assert 0 < work(rec, 300) < 0.08
+    assert update(store, "default")
+    assert work(rec) > 0.95
+
+
+def test_a_task_that_has_failed_here_is_routed_by_the_tables_for_retries(store):
+    first, retry = ({"": {"agents": {name: [1, 0.01]}, "newcomer": [0, 0.01]}} for name in ("small", "large"))
+    policy = {"format": 1, "method": "thompson", "floor": 0, "cap": 1, "tables": first, "retries": retry}
+    advice.publish(store, keys("default").policy, policy, {})
+    rec, picks = Recorder("dispatcher"), []
+    assert rec.refresh()
+    for id in ("one", "one", "two"):
+        with rec.task(id) as task:
+            picks.append(task.route(RATES))
+            task.finish(success=False)
+    assert picks == ["small", "large", "small"]
 
 
 def test_the_routed_agent_owns_the_attempt_and_its_odds_are_logged(store):

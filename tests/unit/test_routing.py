@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.routing_replay import World, product, replay
-from nightschool.formats.routing import EXPLORATION, note_on_bounds, probabilities
-from nightschool.learning.routing import History, learn, thompson
+from nightschool.formats.routing import EXPLORATION, for_retries, note_on_bounds, probabilities
+from nightschool.learning.routing import History, learn, outages, thompson
 from nightschool.learning.routing_evaluation import evaluate, wilson
 from nightschool.models.settings import Settings
 from nightschool.tasks.routing_policies import policy_of
@@ -84,6 +84,29 @@ def test_the_cost_weight_trades_success_for_dollars():
     records = {"dear": (400, 100, 1.0), "cheap": (350, 150, 0.1)}
     assert chances(records)["dear"] > 0.9
     assert chances(records, routing={"cost_weight": 0.5})["cheap"] > 0.9
+
+
+def test_with_a_cost_weight_the_cheap_agent_goes_first_and_the_strong_one_gets_the_retries():
+    [rng], rows = seeds(1), []
+    skill, price = {"cheap": 0.5, "strong": 0.9}, {"cheap": 0.01, "strong": 1.0}
+    for task, difficulty in enumerate(rng.random(2_000)):
+        for agent in rng.choice(list(skill), 2):
+            rows.append((agent, "t", solved := difficulty < skill[agent], price[agent], str(task)))
+            if solved:
+                break
+    beliefs = learn(History.of(*zip(*rows, strict=True)))
+    policy = thompson(beliefs, 0.35)
+    assert probabilities(policy, "t", list(skill))[0] > 0.9
+    assert probabilities(for_retries(policy), "t", list(skill))[1] > 0.9
+    assert probabilities(thompson(beliefs, 0), "t", list(skill))[1] > 0.9
+
+
+def test_only_a_long_run_of_infrastructure_failures_is_an_outage():
+    agents = ["ended", "ongoing", "flaky"] * 11
+    unreachable = [True, True, True] * 9 + [True, True, False] + [False, True, True]
+    rows, down = outages(agents, unreachable)
+    assert [sum(agents[row] == name for row in rows) for name in agents[:3]] == [10, 11, 0]
+    assert down == ["ongoing"]
 
 
 def test_the_integrated_odds_are_those_of_sampling():
