@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import combinations
@@ -20,13 +20,15 @@ MAX_QUERIES = 200
 
 _K1, _B = 1.2, 0.75
 _TAUGHT_K1 = 1.2
-_TAUGHT_TERMS = 1.5
-_TAUGHT_VECTOR = 3.0
+_TAUGHT_TERMS = 1.0
+_CHANCE_MARGIN = 2.0
+_TAUGHT_VECTOR = 6.0
 _TAUGHT_PRIOR = 2.0
 _CENTRING = 0.5
 _CENTRING_PRIOR = 50
 # A success with no `used` may be owed to a context method, or to none.
 _UNNAMED_WEIGHT = 0.25
+_NAMING_SHARE = 0.1
 _NOVELTY_SAMPLE = 1_024
 _LINK_HALF_LIFE_DAYS = 30
 _HALF_STRENGTH = 5
@@ -64,13 +66,17 @@ class Entry:
     tests: Mapping[str, int] = field(default_factory=dict)
     uses: Sequence[Use] = ()
 
-    def solved(self) -> dict[str, float]:
-        """The newest queries that it has solved, each with a weight. Failures on the same query count against it."""
+    def solved(self, naming: Collection[str] = ()) -> dict[str, float]:
+        """The newest queries that it has solved, each with a weight. Failures on the same query count against it.
+
+        The agents in `naming` say what they use, so a success of theirs that names nothing was not this method's.
+        """
         balance: dict[str, list[float]] = {}
         for use in reversed(self.uses):
+            weight = 1 if use.named else 0 if use.agent in naming else _UNNAMED_WEIGHT
             for query in use.queries:
                 won, tried = balance.get(query, (0.0, 0.0))
-                balance[query] = [won + use.success * (1 if use.named else _UNNAMED_WEIGHT), tried + 1]
+                balance[query] = [won + use.success * weight, tried + 1]
         return dict([(query, won / tried) for query, (won, tried) in balance.items() if won][:MAX_QUERIES])
 
 
@@ -92,7 +98,8 @@ def build(
     now: datetime,
 ) -> Index:
     """`vectors` are by text, all from `embedder`. A method that has none is matched by text alone."""
-    solved = [entry.solved() for entry in entries]
+    naming = _agents_that_name(entries)
+    solved = [entry.solved(naming) for entry in entries]
     own = np.zeros((len(entries), len(next(iter(vectors.values()), ()))), dtype=np.float32)
     for row, entry in enumerate(entries):
         own[row] = vectors.get(entry.text, 0)
@@ -110,6 +117,15 @@ def build(
             **_links(entries, showings, tuning.synergy_threshold, now),
         }
     )
+
+
+def _agents_that_name(entries: Sequence[Entry]) -> set[str]:
+    counts = Counter((use.agent, use.named) for entry in entries for use in entry.uses if use.success)
+    return {
+        agent
+        for agent, _ in counts
+        if counts[agent, True] >= _NAMING_SHARE * (counts[agent, True] + counts[agent, False])
+    }
 
 
 def _tally(uses: Iterable[Use], by: str) -> dict[str, tuple[int, int]]:
@@ -144,27 +160,23 @@ def _postings(entries: Sequence[Entry], solved: Sequence[Mapping[str, float]]) -
     keys: list[int] = []
     rows: list[int] = []
     counts: list[int] = []
-    shares: list[float] = []
-    for row, (entry, queries) in enumerate(zip(entries, solved, strict=True)):
+    shares: list[tuple[float, float]] = []
+    for row, (entry, taught) in enumerate(zip(entries, _taught_terms(solved), strict=True)):
         own = Counter(terms(" ".join([entry.text, *entry.labels])))
-        taught: dict[int, float] = defaultdict(float)
-        for query, weight in queries.items():
-            for term in sorted(set(terms(query))):
-                taught[term] += weight
-        damping = _TAUGHT_K1 * (1 + sum(queries.values()) / 10)
         for term in {**own, **taught}:
             keys.append(term)
             rows.append(row)
             counts.append(own[term])
-            shares.append(taught[term] / (taught[term] + damping) if queries else 0.0)
+            shares.append(taught.get(term, (0.0, 0.0)))
 
     order = np.argsort(term_of := np.array(keys, dtype=np.int64), kind="stable")
-    row_of, count, share = np.array(rows, dtype=np.int32)[order], np.array(counts)[order], np.array(shares)[order]
+    row_of, count = np.array(rows, dtype=np.int32)[order], np.array(counts)[order]
+    seen, share = np.array(shares).reshape(-1, 2)[order].T
     known, starts, places = np.unique(term_of[order], return_index=True, return_inverse=True)
     lengths = np.bincount(row_of, count, len(entries))
     relative = lengths[row_of] * len(entries) / max(lengths.sum(), 1)
     own_weight = count * (_K1 + 1) / (count + _K1 * (1 - _B + _B * relative))
-    rarity = idf(len(entries), np.maximum(np.bincount(places, np.maximum(count > 0, share)), 1))
+    rarity = idf(len(entries), np.maximum(np.bincount(places, np.maximum(count > 0, seen)), 1))
     weights = np.column_stack([own_weight + _TAUGHT_TERMS * (_K1 + 1) * share, own_weight]) * rarity[places, None]
     return {
         # No term is this large, so every lookup lands on an entry, even in an empty index.
@@ -174,6 +186,30 @@ def _postings(entries: Sequence[Entry], solved: Sequence[Mapping[str, float]]) -
         "posting_rows": row_of,
         "posting_weights": weights.astype(np.float32),
     }
+
+
+def _taught_terms(solved: Sequence[Mapping[str, float]]) -> Iterator[dict[int, tuple[float, float]]]:
+    """For each method, how common each term is in the queries that it has solved, and how telling, both from 0 to 1.
+
+    The second leaves out what chance would give at the term's rate in other methods' queries, and two standard
+    deviations more. Otherwise a much used method collects every common word, and crowds out those that had no turn yet.
+    """
+    by_method: list[dict[int, float]] = [defaultdict(float) for _ in solved]
+    overall: dict[int, float] = defaultdict(float)
+    for uses, queries in zip(by_method, solved, strict=True):
+        for query, weight in queries.items():
+            for term in sorted(set(terms(query))):
+                uses[term] += weight
+                overall[term] += weight
+    sizes = [sum(queries.values()) for queries in solved]
+    total = sum(sizes)
+    for uses, size in zip(by_method, sizes, strict=True):
+        damping, shares = _TAUGHT_K1 * (1 + size / 10), {}
+        for term, count in uses.items():
+            by_chance = size * max(overall[term] - count, 0) / (total - size + 1)
+            excess = max(count - by_chance - _CHANCE_MARGIN * by_chance**0.5, 0.0)
+            shares[term] = count / (count + damping), excess / (excess + damping)
+        yield shares
 
 
 def _vectors(own: Vectors, solved: Sequence[Mapping[str, float]], vectors: Mapping[str, Vectors]) -> dict[str, Array]:

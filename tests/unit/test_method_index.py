@@ -82,6 +82,22 @@ def test_a_solved_query_teaches_but_cannot_be_read_back():
     assert ranked(index([A, replace(B, uses=[Use(False, queries=["chargeback"])])]), "chargeback")[0] == "a"
 
 
+def test_a_much_used_method_does_not_learn_the_words_that_every_query_has():
+    def busy(id, word):
+        return Entry(id, id, uses=[Use(True, queries=[f"urgent help {word} {number}"]) for number in range(50)])
+
+    taught = index([busy("a", "chargeback"), busy("b", "parcel"), Entry("new", "reset a password")])
+    assert ranked(taught, "urgent help password")[0] == "new"
+    assert ranked(taught, "urgent help parcel")[0] == "b"
+
+
+def test_an_unnamed_success_teaches_only_if_its_agent_does_not_name_what_it_uses():
+    named = replace(A, uses=[Use(True, agent="careful", queries=["parcel"])])
+    for agent, first in (("careful", "a"), ("silent", "b")):
+        unnamed = replace(B, uses=[Use(True, agent=agent, queries=["chargeback"], named=False)])
+        assert ranked(index([named, unnamed]), "chargeback")[0] == first
+
+
 def test_the_shortlist_of_a_large_library_finds_the_nearest_vector():
     chance = np.random.default_rng(0)
     vectors = unit(chance.standard_normal((EXACT_UP_TO + 500, 100)))
