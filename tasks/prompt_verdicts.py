@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Any
 from uuid import UUID
 
-from nightschool.learning.sequential import Outcome, Rules, Verdict
+from nightschool.learning.sequential import FUTILITY, Outcome, Rules, Verdict
 from nightschool.models import alerts, freezes, prompt_trials, prompts
 from nightschool.models.prompt_settings import EvolutionSettings
 from nightschool.models.prompt_trials import State, Trial
@@ -61,7 +61,8 @@ def _weigh(
     ripe, young = prompt_trials.unfrozen_samples(store, lineage, trial, timedelta(hours=rules.outcome_window_hours))
     if freeze:
         prompt_trials.freeze(store, trial, ripe, len(frozen))
-    limits = Rules(rules.alpha, rules.ab_test_sample_size, rules.ab_test_max_samples, rules.ab_test_kappa)
+    sizes = rules.ab_test_sample_size, rules.ab_test_max_samples
+    limits = Rules(rules.alpha, *sizes, rules.ab_test_kappa, futility=FUTILITY)
     verdict, evidence, counted = weigh(store, trial.project, frozen + ripe, young, limits)
     counts = Counter(sample.arm for sample in counted)
     return verdict, evidence | {"mixed": counts["mixed"], "fallback": counts["fallback"]}, not young

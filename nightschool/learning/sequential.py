@@ -27,6 +27,9 @@ _LOG_PRIOR = np.log([0.12, 0.78, 0.07, 0.03])
 _MAX_LOSS = 0.9
 _MAX_SCORE = 1e12
 
+# For tests of prompts, where the next candidate is waiting and a slightly worse variant would run for long.
+FUTILITY = 0.02
+
 # Two-sided p-values of 0.001 and 0.01. A false alarm only delays the decision until the next look.
 _LOPSIDED_Z = 3.29
 _MISSING_Z = 2.58
@@ -34,13 +37,18 @@ _MISSING_Z = 2.58
 
 @dataclass(frozen=True)
 class Rules:
-    """`min_samples` and `max_samples` are for each arm. The test for harm uses `harm_alpha`, or else `alpha`."""
+    """`min_samples` and `max_samples` are for each arm. The test for harm uses `harm_alpha`, or else `alpha`.
+
+    A test gives up once the Bayes factor for "better" has fallen to `futility`. That can only prevent a win, so the
+    bound on false wins stands.
+    """
 
     alpha: float = 0.05
     min_samples: int = 20
     max_samples: int = 3_000
     kappa: float = 10.0
     harm_alpha: float | None = None
+    futility: float = 0.0
 
 
 class Arm(NamedTuple):
@@ -171,6 +179,8 @@ def decide(settled: Standing, latest: Standing, rules: Rules) -> Verdict:
         return Verdict("better", "the variant is better")
     if is_full:
         return Verdict("no_difference", "no difference was found at the maximum size")
+    if rules.futility and settled.log_better <= log(rules.futility):
+        return Verdict("no_difference", "the variant is too unlikely to win for the test to go on")
     if settled.log_better >= threshold:
         return Verdict("wait", "the lift is not positive once kappa has shrunk it")
     return Verdict("wait", "the evidence is not yet strong enough")

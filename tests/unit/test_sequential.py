@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nightschool.learning.sequential import Rules, Samples, decide
+from nightschool.learning.sequential import FUTILITY, Rules, Samples, decide
 
 
 def ending(arms, scores, rules):
@@ -39,6 +39,16 @@ def test_a_real_lift_is_found_on_any_scale():
     assert share_promoted(lambda chance, arms: chance.random(len(arms)) < 0.5 + 0.1 * arms, 100, 2_000) >= 0.9
     assert share_promoted(lambda chance, arms: chance.normal(0.7 + 0.05 * arms, 0.1), 50) == 1
     assert share_promoted(lambda chance, arms: chance.normal(70 + 5 * arms, 10), 50) == 1
+
+
+def test_futility_ends_most_useless_tests_early_and_costs_few_wins():
+    def endings(lift):
+        chance = np.random.default_rng(3)
+        splits = (chance.random(2_400) < 0.5 for _ in range(60))
+        return [ending(arms, chance.random(2_400) < 0.5 + lift * arms, Rules(futility=FUTILITY)) for arms in splits]
+
+    assert endings(0).count("no_difference") >= 36
+    assert endings(0.1).count("better") >= 55
 
 
 def test_the_interval_covers_the_lift_and_agrees_with_the_test():
