@@ -9,13 +9,14 @@ from statistics import fmean, stdev
 
 from benchmarks.harness import Figure
 from nightschool.home import Home
-from nightschool.simulation.agent import ABLATIONS, FIXED, OFF, ON, Arm, Work
+from nightschool.simulation.agent import ABLATIONS, FIXED, OFF, ON, SUCCESS_ONLY, Arm, Work
 from nightschool.simulation.fleet import Run, simulate
 from nightschool.simulation.scores import Score, score
 
 DAYS = 30
 SEEDS = (1, 2, 3, 4)  # The product was tuned on seeds from 101 up.
 
+_HALVES = SEEDS[::2], SEEDS[1::2]
 _T = 3.182  # Student's t for a 95% interval from four seeds
 _LAST_DAYS = 10
 _MEASURES = {"failures": "failures", "usd_per_solved": "cost per solved task", "repeats": "repeated errors"}
@@ -27,12 +28,14 @@ def gain(home: Home) -> Iterator[Figure]:
 
     A [simulation](simulation.md): the same 75 tickets a day for 30 days in every arm, on four seeds. Days on which the
     cycle is still learning count too. Brackets hold 95% intervals over the seeds, and ratios are paired by seed.
-    Failures and repeated errors are for each 100 tickets.
+    Failures and repeated errors are for each 100 tickets. The operator has set routing's `cost_weight` to 0.2, except
+    in the rows that say otherwise, which show the default.
 
     A row "without" a capability divides that arm by the full cycle, so a value above 1 is what the capability earned.
     An interval that holds 1 means that nothing was shown. The capabilities overlap, so their shares do not add up.
     """
-    done = _simulated(home, (ON, *ABLATIONS), (OFF, FIXED), null=False)
+    learning = [_runs((ON, *ABLATIONS), half) for half in _HALVES]
+    done = _simulated(home, [*learning, _runs([SUCCESS_ONLY]), _runs([OFF, FIXED])])
     whole = {arm: [score(works) for works in seeds] for arm, seeds in done.items()}
     last = {arm: [score(works, DAYS - _LAST_DAYS) for works in done[arm]] for arm in (ON, OFF)}
     for measure, title in _MEASURES.items():
@@ -40,6 +43,7 @@ def gain(home: Home) -> Iterator[Figure]:
         yield _ratio(f"{title}: cycle on, over off", measure, whole[ON], whole[OFF], aim)
         yield _ratio(f"{title}: the same in the last {_LAST_DAYS} days", measure, last[ON], last[OFF])
         yield _ratio(f"{title}: cycle on, over a fixed configuration", measure, whole[ON], whole[FIXED])
+        yield _ratio(f"{title}: on with no cost weight, over off", measure, whole[SUCCESS_ONLY], whole[OFF])
         for arm in ABLATIONS:
             yield _ratio(f"{title}: without {arm.without}, over with", measure, whole[arm], whole[ON])
 
@@ -50,23 +54,25 @@ def gain_null(home: Home) -> Iterator[Figure]:
     The [same simulation](simulation.md#arms), in a world whose agents and tools are all alike and whose methods are of
     no use. Mutations of the prompt can still do harm, and advice still costs tokens.
     """
-    done = _simulated(home, (ON,), (OFF,), null=True)
+    done = _simulated(home, [_runs([arm], null=True) for arm in (ON, OFF)])
     on, off = ([score(works) for works in done[arm]] for arm in (ON, OFF))
     for measure in ("failures", "usd_per_solved"):
         yield _ratio(f"{_MEASURES[measure]}: cycle on, over off", measure, on, off, _HARMLESS)
 
 
-def _simulated(home: Home, learning: Sequence[Arm], idle: Sequence[Arm], *, null: bool) -> dict[Arm, list[list[Work]]]:
-    """Each arm's work by seed. Two processes run at a time, each with a store of its own."""
-    halves = SEEDS[::2], SEEDS[1::2]
-    groups = [[Run(arm, seed, null) for arm in arms for seed in half] for arms in (learning, idle) for half in halves]
+def _runs(arms: Sequence[Arm], seeds: Sequence[int] = SEEDS, *, null: bool = False) -> list[Run]:
+    return [Run(arm, seed, null) for arm in arms for seed in seeds]
+
+
+def _simulated(home: Home, groups: Sequence[Sequence[Run]]) -> dict[Arm, list[list[Work]]]:
+    """Each arm's work by seed. A group has a process and a store of its own, and two groups run at a time."""
     os.environ["OMP_NUM_THREADS"] = "1"
-    with ProcessPoolExecutor(len(halves), get_context("spawn"), max_tasks_per_child=1) as pool:
+    with ProcessPoolExecutor(2, get_context("spawn"), max_tasks_per_child=1) as pool:
         jobs = [
             pool.submit(simulate, Home(home.root / f"fleet-{number}"), runs, DAYS) for number, runs in enumerate(groups)
         ]
-        done = {run: works for job in jobs for run, works in job.result().items()}
-    return {arm: [done[Run(arm, seed, null)] for seed in SEEDS] for arm in (*learning, *idle)}
+        done = {(run.arm, run.seed): works for job in jobs for run, works in job.result().items()}
+    return {arm: [done[arm, seed] for seed in SEEDS] for arm, _ in done}
 
 
 def _ratio(name: str, measure: str, ours: list[Score], theirs: list[Score], at_most: float | None = None) -> Figure:

@@ -19,18 +19,23 @@ _PATIENCE = 30.0
 
 @dataclass(frozen=True)
 class Arm:
-    """`without` is a capability that the agent does not call. A `fixed` arm is set up well once, and never learns."""
+    """`without` is a capability that the agent does not call. A `fixed` arm is set up well once, and never learns.
+
+    `cost_weight` is the operator's setting for routing. 0.2 makes a solved ticket worth $5, the cap on one task.
+    """
 
     name: str
     cycle: bool = True
     without: str | None = None
     fixed: bool = False
+    cost_weight: float = 0.2
 
     def has(self, capability: str) -> bool:
         return capability != self.without
 
 
 ON, OFF, FIXED = Arm("on"), Arm("off", cycle=False), Arm("fixed", cycle=False, fixed=True)
+SUCCESS_ONLY = Arm("success-only", cost_weight=0.0)
 ABLATIONS = tuple(Arm(f"no-{capability}", without=capability) for capability in CAPABILITIES)
 
 

@@ -5,7 +5,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from importlib.resources import as_file, files
+from importlib.resources import files
 from typing import NamedTuple
 from unittest import mock
 
@@ -48,11 +48,12 @@ def simulate(
     tickets_a_day: int = TICKETS_A_DAY,
     on_day: Callable[[], object] = lambda: None,
 ) -> dict[Run, list[Work]]:
-    """Live through the days in a new home. A cycle covers the whole store, so all the runs have it or none has.
+    """Live through the days in a new home.
 
-    Prefect reads its settings on import, so a process can simulate with the cycle only once, and before importing it.
+    The cycle and the settings cover the whole store, so the runs must agree on them. Prefect reads its own settings
+    on import, so a process can simulate with the cycle only once, and before importing it.
     """
-    [has_cycle] = {run.arm.cycle for run in runs}
+    [(has_cycle, cost_weight)] = {(run.arm.cycle, run.arm.cost_weight) for run in runs}
     clock, done = Clock(home, days), defaultdict[Run, list[Work]](list)
     with ExitStack() as stack:
         stack.enter_context(_only(home))
@@ -60,8 +61,7 @@ def simulate(
         for context in (postgres.lease(home), clock.running(), running(home)):
             stack.enter_context(context)
         clock.morning_of(0)
-        with connect(home) as store, as_file(files(__package__) / settings.FILE_NAME) as file:
-            settings.apply(store, file)
+        _configure(home, cost_weight)
         agents = {run: _hire(home, run, days) for run in runs}
         stack.enter_context(closing(agents[runs[0]].rec))  # They share one link.
 
@@ -86,6 +86,14 @@ def simulate(
                 cycle()
             on_day()
     return done
+
+
+def _configure(home: Home, cost_weight: float) -> None:
+    common = files(__package__).joinpath(settings.FILE_NAME).read_text()
+    (file := home.root / settings.FILE_NAME).write_text(f"{common}\n[routing]\ncost_weight = {cost_weight}\n")
+    with connect(home) as store:
+        settings.apply(store, file)
+        store.execute("ALTER DATABASE postgres SET synchronous_commit = off")  # Nothing here has to survive a crash.
 
 
 def _hire(home: Home, run: Run, days: int) -> Agent:

@@ -14,6 +14,7 @@ import pytest
 from tests.harness import ROOT
 
 SYSTEM_PYTHON = Path("/usr/bin/python3")
+MINED_FIX = 'The best: On the error "'
 pytestmark = pytest.mark.skipif(
     not (shutil.which("uv") and (ROOT / ".git").exists()), reason="needs uv and a git checkout"
 )
@@ -23,6 +24,10 @@ def run(*command, code=0, **options):
     done = subprocess.run(command, capture_output=True, text=True, **options)
     assert done.returncode == code, done.stdout + done.stderr
     return done.stdout + done.stderr
+
+
+def squeezed(text):
+    return " ".join(text.split())
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +73,11 @@ def test_from_a_git_url_the_base_is_light_and_the_server_extra_runs_the_demo(out
     )
 
     install(outside / "from-git", f"nightschool[server] @ {url}")
-    assert "best first: query_database" in run(programs / "nightschool", "demo", cwd=outside)
+    kept = outside / "kept"
+    assert MINED_FIX in squeezed(run(programs / "nightschool", "demo", "--days", "4", "--keep", kept, cwd=outside))
+    assert "premium" in run(
+        programs / "nightschool", "routing", "show", env=os.environ | {"NIGHTSCHOOL_HOME": str(kept)}
+    )
 
 
 def test_from_a_wheel_an_ordinary_user_runs_the_demo_and_the_service(outside):
@@ -82,7 +91,7 @@ def test_from_a_wheel_an_ordinary_user_runs_the_demo_and_the_service(outside):
         os.chown(outside / "user", user.pw_uid, user.pw_gid)
         options |= {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
     command = install(outside / "from-wheel", f"{next(outside.glob('*.whl'))}[server]", python) / "nightschool"
-    assert "best first: query_database" in run(command, "demo", **options)
+    assert MINED_FIX in squeezed(run(command, "demo", **options))
     try:
         assert "Nightschool is up" in run(command, "up", "--detach", "--port", "0", **options)
         run(command, "doctor", **options)
