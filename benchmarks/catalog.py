@@ -13,6 +13,7 @@ from benchmarks import (
     code,
     errors,
     faults,
+    gain,
     interfaces,
     methods,
     planning,
@@ -32,6 +33,7 @@ from nightschool.home import Home
 Benchmark = Callable[[Home], Iterator[Figure]]
 
 SECTIONS: dict[str, dict[str, Benchmark]] = {
+    "What the cycle earns": gain.BENCHMARKS,
     "The recorder": recorder.BENCHMARKS | adapters.BENCHMARKS | traces.BENCHMARKS,
     "World models and steering": world_models.BENCHMARKS | backends.BENCHMARKS | steering.BENCHMARKS,
     "Errors, prompts, routing and methods": (

@@ -24,12 +24,12 @@ _AIM, _HARMLESS = 0.5, 1.05
 
 
 def gain(home: Home) -> Iterator[Figure]:
-    """What the cycle earns, in a simulated fleet
+    """What the cycle earns, in a simulated fleet.
 
     A [simulation](simulation.md): the same 75 tickets a day for 30 days in every arm, on four seeds. Days on which the
     cycle is still learning count too. Brackets hold 95% intervals over the seeds, and ratios are paired by seed.
-    Failures and repeated errors are for each 100 tickets. The operator has set routing's `cost_weight` to 0.2, except
-    in the rows that say otherwise, which show the default.
+    Failures and repeated errors are for each 100 tickets. The operator has set routing's `cost_weight` to 0.2, a value
+    chosen after a first run on other seeds. The rows with no cost weight show the default.
 
     A row "without" a capability divides that arm by the full cycle, so a value above 1 is what the capability earned.
     An interval that holds 1 means that nothing was shown. The capabilities overlap, so their shares do not add up.
@@ -49,7 +49,7 @@ def gain(home: Home) -> Iterator[Figure]:
 
 
 def gain_null(home: Home) -> Iterator[Figure]:
-    """Harm where nothing can be learned, in a simulated fleet
+    """Harm where nothing can be learned, in a simulated fleet.
 
     The [same simulation](simulation.md#arms), in a world whose agents and tools are all alike and whose methods are of
     no use. Mutations of the prompt can still do harm, and advice still costs tokens.

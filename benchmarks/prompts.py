@@ -11,7 +11,7 @@ from benchmarks.timing import microseconds_each
 from nightschool import Recorder
 from nightschool.formats.prompts import in_variant
 from nightschool.home import Home
-from nightschool.learning.sequential import Rules, Samples, decide
+from nightschool.learning.sequential import FUTILITY, Rules, Samples, decide
 from nightschool.models import prompts
 from nightschool.models.advice import Decision
 from nightschool.models.store import connect
@@ -38,13 +38,13 @@ class Test:
 Case = Callable[[np.random.Generator], Test]
 
 
-def ours(test: Test) -> float:
+def ours(test: Test, rules: Rules) -> float:
     """The samples an arm at which the variant is promoted, or infinity.
 
     Young outcomes are left out. They can only stop a variant, so with them there would be no more promotions.
     """
     for look, standing in zip(LOOKS, Samples(test.arms, test.final).standings(LOOKS), strict=True):
-        if (verdict := decide(standing, standing, RULES)).is_final:
+        if (verdict := decide(standing, standing, rules)).is_final:
             return look / 2 if verdict.outcome == "better" else np.inf
     return np.inf
 
@@ -82,9 +82,9 @@ def rates(control: float, variant: float, at_first: tuple[float, float] | None =
     return case
 
 
-def simulate(tests: Iterator[Test]) -> np.ndarray:
+def simulate(tests: Iterator[Test], rules: Rules = RULES) -> np.ndarray:
     """A row for each side, of the samples an arm at which each test promoted."""
-    return np.array([(ours(test), *baselines(test)) for test in tests]).T
+    return np.array([(ours(test, rules), *baselines(test)) for test in tests]).T
 
 
 def percent_promoted(name: str, sizes: np.ndarray, within: float = TASKS, **target: float) -> Figure:
@@ -103,9 +103,9 @@ def decisions(home: Home) -> Iterator[Figure]:
     tasks, and ends at 55% against 60%.
     """
 
-    def run(case: Case, seed: int) -> np.ndarray:
+    def run(case: Case, seed: int, rules: Rules = RULES) -> np.ndarray:
         chance = np.random.default_rng(seed)
-        return simulate(case(chance) for _ in range(TESTS))
+        return simulate((case(chance) for _ in range(TESTS)), rules)
 
     yield percent_promoted("identical arms at 50%", run(rates(0.5, 0.5), 1), at_most=5)
     yield percent_promoted("identical arms at 80%", run(rates(0.8, 0.8), 2), at_most=5)
@@ -113,6 +113,8 @@ def decisions(home: Home) -> Iterator[Figure]:
     yield percent_promoted("variant at 75%, control at 80%", run(rates(0.8, 0.75), 4), at_most=0.5)
     sizes = run(rates(0.5, 0.6), 5)
     yield percent_promoted("60% against 50%, within 1,000 an arm", sizes, within=1_000, at_least=90)
+    as_mutation = run(rates(0.5, 0.6), 5, Rules(futility=FUTILITY))
+    yield percent_promoted("the same for a mutation, which gives up sooner", as_mutation, within=1_000, at_least=90)
     medians = np.median(sizes, axis=1)
     beside = ", ".join(f"{side} {median:,.0f}" for side, median in zip(SIDES[1:], medians[1:], strict=True))
     yield Figure("60% against 50%, median samples an arm", medians[0], beside, at_most=350)

@@ -62,7 +62,8 @@ def _weigh(
     if freeze:
         prompt_trials.freeze(store, trial, ripe, len(frozen))
     sizes = rules.ab_test_sample_size, rules.ab_test_max_samples
-    limits = Rules(rules.alpha, *sizes, rules.ab_test_kappa, futility=FUTILITY)
+    futility = 0 if trial.source == "proposal" else FUTILITY  # A person's idea gets the whole test.
+    limits = Rules(rules.alpha, *sizes, rules.ab_test_kappa, futility=futility)
     verdict, evidence, counted = weigh(store, trial.project, frozen + ripe, young, limits)
     counts = Counter(sample.arm for sample in counted)
     return verdict, evidence | {"mixed": counts["mixed"], "fallback": counts["fallback"]}, not young

@@ -26,13 +26,9 @@ def run_command(
 ) -> None:
     """Run a flow, such as refit, cycle, catch-up or maintain, and print its artifact."""
     given |= {"project": project, "agent": agent} | dict(pair.partition("=")[::2] for pair in others)
-    with opened_store(project, agent):
-        run_and_print(Home.from_environment(), flow, {name: value for name, value in given.items() if value})
-
-
-def run_and_print(home: Home, flow: str, parameters: dict[str, str | bool]) -> None:
-    with progress() as show:
-        artifact, error = run_flow(home, flow, parameters, show)
+    parameters = {name: value for name, value in given.items() if value}
+    with opened_store(project, agent), progress() as show:
+        artifact, error = run_flow(Home.from_environment(), flow, parameters, show)
     artifact = re.sub(r"(?m)^!\[(.*)\]\(data:.*\)$", r"(A chart in the UI: \1)", artifact)
     if sys.stdout.isatty():
         from rich.console import Console

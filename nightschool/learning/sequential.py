@@ -27,8 +27,8 @@ _LOG_PRIOR = np.log([0.12, 0.78, 0.07, 0.03])
 _MAX_LOSS = 0.9
 _MAX_SCORE = 1e12
 
-# For tests of prompts, where the next candidate is waiting and a slightly worse variant would run for long.
-FUTILITY = 0.02
+# For mutations of a prompt. They are blind guesses, and a slightly worse one would hold half of the tasks for long.
+FUTILITY = 0.1
 
 # Two-sided p-values of 0.001 and 0.01. A false alarm only delays the decision until the next look.
 _LOPSIDED_Z = 3.29
