@@ -116,8 +116,8 @@ def _move(store: Store, key: Key, decision: Decision, action: str) -> Move:
     backwards = action == "rollback"
     with store.transaction():
         lock_key(store, key)
-        if done := store.execute("SELECT detail FROM nightschool.audit WHERE run = %s", (decision.run,)).fetchone():
-            return Move(**done.detail)
+        if done := audited(store, decision):
+            return Move(**done)
         now = store.execute(f"SELECT version, held FROM nightschool.serving WHERE {_KEY}", key._asdict()).fetchone()
         subject = f"the {key.kind.replace('_', ' ')} of {key.name!r} in project {key.project!r}"
         if backwards and (now is None or now.version is None):
@@ -156,6 +156,12 @@ def audit(store: Store, key: Key, action: str, decision: Decision, detail: dict[
             decision.run,
         ),
     )
+
+
+def audited(store: Store, decision: Decision) -> dict[str, Any] | None:
+    """The audit entry's detail, if an earlier try of the same flow run has carried the decision out."""
+    row = store.execute("SELECT detail FROM nightschool.audit WHERE run = %s", (decision.run,)).fetchone()
+    return row.detail if row else None
 
 
 def prune(store: Store, kind: str | None, keep: int) -> int:

@@ -11,7 +11,7 @@ from nightschool.exceptions import NightschoolError
 from nightschool.formats.advice import Key
 from nightschool.formats.budgets import Amount, Level, checked_usd, dollars, plain, scope_title
 from nightschool.formats.text import identifier
-from nightschool.models.advice import Decision, audit
+from nightschool.models.advice import Decision, audit, audited
 from nightschool.models.store import Store, stream
 
 # Above any revision that an agent sends, so that an operator's correction stands.
@@ -73,7 +73,7 @@ def raise_cap(store: Store, scope: Scope, to_usd: Amount, decision: Decision) ->
             said += " It has spent nothing so far; if that is a surprise, check the name and the project."
         return said, {"before": plain(now.cap), "after": plain(new)}
 
-    return _audited(store, _key(scope), "raise", decision, act)
+    return _act_once(store, _key(scope), "raise", decision, act)
 
 
 def acknowledge(store: Store, scope: Scope, decision: Decision) -> str:
@@ -87,7 +87,7 @@ def acknowledge(store: Store, scope: Scope, decision: Decision) -> str:
         said = f"Lifted the pause of {scope}. Its cap stays at {dollars(now.cap)}, with {dollars(now.spent)} spent."
         return said, {"limit": plain(now.cap), "spent": plain(now.spent)}
 
-    return _audited(store, _key(scope), "ack", decision, act)
+    return _act_once(store, _key(scope), "ack", decision, act)
 
 
 def restore_cap(store: Store, scope: Scope, decision: Decision) -> str:
@@ -103,7 +103,7 @@ def restore_cap(store: Store, scope: Scope, decision: Decision) -> str:
         said = f"Restored the cap of {scope} from {dollars(dropped.usd)} to {dollars(cap)}, as in the settings."
         return said, {"before": plain(dropped.usd), "after": plain(cap)}
 
-    return _audited(store, _key(scope), "restore", decision, act)
+    return _act_once(store, _key(scope), "restore", decision, act)
 
 
 def correct(store: Store, call: UUID, usd: Amount, decision: Decision) -> str:
@@ -123,7 +123,7 @@ def correct(store: Store, call: UUID, usd: Amount, decision: Decision) -> str:
         said = f"Corrected call {call} from {'unpriced' if old.usd is None else dollars(old.usd)} to {dollars(new)}."
         return said, {"before": None if old.usd is None else plain(old.usd), "after": plain(new)}
 
-    return _audited(store, Key(found.project, "budget", str(call)), "correct", decision, act)
+    return _act_once(store, Key(found.project, "budget", str(call)), "correct", decision, act)
 
 
 def export(store: Store, project: str | None, agent: str | None) -> Generator[dict[str, Any]]:
@@ -140,15 +140,15 @@ def export(store: Store, project: str | None, agent: str | None) -> Generator[di
     return stream(store, query, {"project": project, "agent": agent})
 
 
-def _audited(
+def _act_once(
     store: Store, key: Key, action: str, decision: Decision, act: Callable[[], tuple[str, dict[str, Any]]]
 ) -> str:
     if not (decision.by.strip() and decision.reason.strip()):
         raise NightschoolError("give your name and a reason, for the audit trail")
     with store.transaction():
         lock_budgets(store)
-        if done := store.execute("SELECT detail FROM nightschool.audit WHERE run = %s", (decision.run,)).fetchone():
-            return str(done.detail["summary"])
+        if done := audited(store, decision):
+            return str(done["summary"])
         summary, detail = act()
         audit(store, key, action, decision, detail | {"summary": summary})
     return summary

@@ -222,8 +222,3 @@ def decisions(store: Store, method: Method) -> list[dict[str, Any]]:
         (method.project, f"{KIND}.", method.id),
     )
     return [row._asdict() for row in rows]
-
-
-def was_decided(store: Store, decision: Decision) -> bool:
-    """Whether an earlier try of the same flow run has carried the decision out."""
-    return bool(store.execute("SELECT FROM nightschool.audit WHERE run = %s", (decision.run,)).rowcount)

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
-from uuid import UUID
 
 from psycopg.rows import class_row
 
@@ -155,19 +154,13 @@ def overflowing(store: Store) -> list[tuple[str, str]]:
     return store.execute(query).fetchall()
 
 
-def prune_uses(store: Store) -> int:
+def prune_uses(store: Store) -> None:
     """Delete old records of what tasks were served, except those that a running test may still need."""
-    return store.execute(
+    store.execute(
         """DELETE FROM nightschool.prompt_uses u
            WHERE at < now() - make_interval(days => %(days)s) AND NOT EXISTS (
                SELECT FROM nightschool.prompt_trials t
                WHERE (t.project, t.name, t.state) = (u.project, u.name, 'running')
                  AND u.at > t.started_at - make_interval(days => %(days)s))""",
         {"days": _KEPT_USE_DAYS},
-    ).rowcount
-
-
-def audited_result(store: Store, run: UUID | None) -> str | None:
-    """The result of the operator's action that this flow run has already taken, if it has."""
-    row = store.execute("SELECT detail ->> 'result' AS result FROM nightschool.audit WHERE run = %s", (run,)).fetchone()
-    return row.result if row else None
+    )

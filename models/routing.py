@@ -131,6 +131,17 @@ def _names(joined: str) -> list[str]:
     return joined.split("\x1f")
 
 
+def unreachable(store: Store, project: str) -> set[tuple[str, str]]:
+    """Each task and agent of an attempt that ended with an infrastructure error of its own, and not a tool's."""
+    rows = store.execute(
+        """SELECT task, agent FROM nightschool.failures
+           WHERE project = %(project)s AND tool IS NULL AND NOT echo AND signature = ANY(ARRAY(
+               SELECT id FROM nightschool.error_signatures WHERE project = %(project)s AND infrastructure))""",
+        {"project": project},
+    )
+    return {(task, agent) for task, agent in rows}
+
+
 def served_evidence(store: Store, project: str) -> tuple[int | None, bool, dict[str, Any] | None]:
     """The served policy's version, whether a rollback holds it, and its evidence."""
     row = store.execute(
@@ -175,7 +186,7 @@ def release(store: Store, project: str, decision: Decision) -> str:
     with store.transaction():
         advice.lock_key(store, keys.policy)
         advice.lock_key(store, keys.pins)
-        if store.execute("SELECT FROM nightschool.audit WHERE run = %s", (decision.run,)).rowcount:
+        if advice.audited(store, decision) is not None:
             return "released already"
         held = served_evidence(store, project)[1]
         if pinned := pins(store, project):

@@ -8,7 +8,7 @@ from typing import Literal
 from nightschool.exceptions import NightschoolError, StoreUnavailable
 from nightschool.formats.methods import GLOBAL, SEARCHED
 from nightschool.models import method_indexes, methods
-from nightschool.models.advice import Decision
+from nightschool.models.advice import Decision, audited
 from nightschool.models.methods import Method
 from nightschool.models.shards import WHOLE, Share
 from nightschool.models.store import Store, lock
@@ -136,7 +136,7 @@ def act(store: Store, action: Action, project: str, id: str, decision: Decision)
     with store.transaction():
         lock(store, "promotions")
         method = methods.one(store, project, id)
-        if not methods.was_decided(store, decision):
+        if audited(store, decision) is None:
             _apply(store, action, method, decision)
     changes = method_review.demote_declining(store)
     if action == "restore":

@@ -27,8 +27,8 @@ def _audited(action: Action[P]) -> Action[P]:
     @wraps(action)
     def audited(store: Store, lineage: Lineage, decision: Decision, /, *args: P.args, **kwargs: P.kwargs) -> str:
         with prompts.changing(store, lineage) as lineage:
-            if done := prompts.audited_result(store, decision.run):
-                return done
+            if done := advice.audited(store, decision):
+                return str(done["result"])
             result = action(store, lineage, decision, *args, **kwargs)
             detail = {"lineage": lineage.number, "result": result}
             advice.audit(store, Key(lineage.project, "prompt", lineage.name), action.__name__, decision, detail)

@@ -12,7 +12,7 @@ from nightschool.formats.routing import ANY_TYPE, MAX_AGENTS, Policy, probabilit
 from nightschool.learning import routing as learning
 from nightschool.learning.routing import Beliefs, History, KellyRules
 from nightschool.learning.routing_evaluation import Estimate, evaluate
-from nightschool.models import advice, marks, routing, routing_outages, settings
+from nightschool.models import advice, marks, routing, settings
 from nightschool.models.marks import Mark
 from nightschool.models.routing import Attempt
 from nightschool.models.settings import Settings
@@ -37,7 +37,7 @@ def update(store: Store, project: str, *, force: bool = False, run: UUID | None 
         if not routing.has_choice(store, project):
             return False
         attempts = routing.recent_attempts(store, project)
-        usable, down = _usable(attempts, routing_outages.unreachable(store, project))
+        usable, down = _usable(attempts, routing.unreachable(store, project))
         beliefs = learning.learn(_history(usable))
         policy = policy_of(beliefs, rules)
         policy["down"] = down
@@ -84,7 +84,7 @@ def estimate(store: Store, project: str, policy: str | None, cost_weight: float 
         rules.kelly.enabled = policy == "kelly"
     if cost_weight is not None:
         rules.routing.cost_weight = cost_weight
-    attempts, _ = _usable(routing.recent_attempts(store, project), routing_outages.unreachable(store, project))
+    attempts, _ = _usable(routing.recent_attempts(store, project), routing.unreachable(store, project))
     if agent is not None and attempts and not any(agent in (one.candidates or ()) for one in attempts):
         raise NightschoolError(f"no logged task of project {project!r} offered the agent {agent!r}; check the name")
 

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from nightschool.exceptions import NightschoolError
 from nightschool.learning.sequential import share_of_budget
 from nightschool.models import freezes, settings, steering, world_models
-from nightschool.models.advice import Decision
-from nightschool.models.prompts import audited_result
+from nightschool.models.advice import Decision, audited
 from nightschool.models.steering import State, Trial
 from nightschool.models.store import Store
 from nightschool.tasks.steering_review import review
@@ -18,8 +17,8 @@ Action = Callable[[Store, str, str, Decision], str]
 def start_trial(store: Store, project: str, agent: str, decision: Decision) -> str:
     rules = settings.load(store).steering
     with steering.changing(store, project, agent) as last:
-        if done := audited_result(store, decision.run):
-            return done
+        if done := audited(store, decision):
+            return str(done["result"])
         freezes.refuse_if_frozen(store, project)
         if last and last.is_open:
             raise NightschoolError(
@@ -39,8 +38,8 @@ def approve(store: Store, project: str, agent: str, decision: Decision) -> str:
     # Harm or a reset since the last look ends the trial, and that must stand although the approval is refused.
     judge(store, project, agent, rules, decision.run, harm_only=True)
     with steering.changing(store, project, agent) as trial:
-        if done := audited_result(store, decision.run):
-            return done
+        if done := audited(store, decision):
+            return str(done["result"])
         freezes.refuse_if_frozen(store, project)
         if trial is None or trial.state != "won":
             is_running = trial and trial.state == "running"
@@ -55,8 +54,8 @@ def approve(store: Store, project: str, agent: str, decision: Decision) -> str:
 
 def stop(store: Store, project: str, agent: str, decision: Decision) -> str:
     with steering.changing(store, project, agent) as trial:
-        if done := audited_result(store, decision.run):
-            return done
+        if done := audited(store, decision):
+            return str(done["result"])
         if trial is None or not trial.is_open:
             raise NightschoolError(f"agent {agent!r} is not steered: {_standing(trial, project)}")
         result = "a person stopped it; the agent is in shadow until someone starts a new trial"

@@ -1,7 +1,6 @@
 """`nightschool backup` and `nightschool restore`."""
 
 import os
-import tempfile
 from pathlib import Path
 
 import click
@@ -10,6 +9,7 @@ from nightschool.cli.progress import progress
 from nightschool.cli.store import opened_store
 from nightschool.deployments.store import running
 from nightschool.exceptions import NightschoolError
+from nightschool.formats.drafts import replacing
 from nightschool.home import Home
 from nightschool.models import backups
 from nightschool.models.store import connect
@@ -23,16 +23,10 @@ def backup_command(file: Path) -> None:
         raise NightschoolError(f"{file} exists, and a backup never replaces a file; name another")
     if not file.parent.is_dir():
         raise NightschoolError(f"there is no folder {file.parent}")
-    # It takes its name only when it is whole, and only its owner can read it.
-    with opened_store() as store, tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as draft:
-        try:
-            with progress() as show:
-                manifest = backups.back_up(store, draft, lambda table: show(f"Backing up {table}"))
-            draft.flush()
-            os.fsync(draft.fileno())
-            Path(draft.name).rename(file)
-        finally:
-            Path(draft.name).unlink(missing_ok=True)
+    with opened_store() as store, replacing(file) as draft, progress() as show:
+        manifest = backups.back_up(store, draft, lambda table: show(f"Backing up {table}"))
+        draft.flush()
+        os.fsync(draft.fileno())
     click.echo(f"Wrote {manifest.rows:,} rows to {file} ({file.stat().st_size / 1e6:,.1f} MB).")
 
 

@@ -47,7 +47,7 @@ def status(project: str | None, agent: str | None, task: str | None, as_json: bo
     if as_json:
         echo_json([_exact(asdict(standing)) for standing in standings])
     else:
-        echo_standings(standings)
+        _echo_standings(standings)
 
 
 @budget_command.command()
@@ -86,7 +86,7 @@ def report(
     if as_json:
         echo_json([_exact(row) for row in rows])
     elif rows:
-        cells = ([*(row[group] or "-" for group in groups), *budget_reports.total_cells(row)] for row in rows)
+        cells = ([*(row[group] for group in groups), *budget_reports.total_cells(row)] for row in rows)
         echo_table([*groups, *TOTAL_HEADINGS], cells)
     else:
         click.echo(f"Nothing was spent from {first} to {last}.")
@@ -136,9 +136,9 @@ def _day(store: Store, time: datetime) -> date:
     return budget_reports.day_of(store, time) if time.tzinfo else time.date()
 
 
-def echo_standings(standings: Sequence[Standing]) -> None:
+def _echo_standings(standings: Sequence[Standing]) -> None:
     shown, hidden = budget_reports.abridged(standings)
-    rows = ([one.level, one.project or "-", one.name or "-", *one.cells()] for one in shown)
+    rows = ([one.level, one.project, one.name, *one.cells()] for one in shown)
     echo_table(["cap", "project", "name", *STANDING_HEADINGS], rows)
     if hidden:
         click.echo(f"{hidden:,} more tasks are not shown; use --task or --json.")

@@ -40,5 +40,5 @@ def forget_command(
         echo_table(["what", "was", "rows"], rows)
         learn_again(store, subject, erasure)
     click.echo(
-        f"Forgot {subject}. Backups still hold it, and so may Prefect's reports until `retention.run_days` pass."
+        f"Forgot {subject}. Backups still hold it, and so may Prefect's artifacts until `retention.run_days` pass."
     )

@@ -238,7 +238,7 @@ def bandit_stats(project: str | None, task_type: str | None, as_json: bool) -> N
     if as_json:
         echo_json(pairs)
     elif pairs:
-        echo_table(list(pairs[0]), (["-" if cell is None else cell for cell in pair.values()] for pair in pairs))
+        echo_table(list(pairs[0]), (list(pair.values()) for pair in pairs))
         graduated = sum(pair["graduated"] for pair in pairs)
         click.echo(f"{len(pairs):,} pairs, of which {graduated:,} have graduated with {GRADUATION} or more outcomes.")
     else:

@@ -46,7 +46,7 @@ def list_(project: str | None, as_json: bool) -> None:
         echo_json(rows)
     elif rows:
         columns = ["project", "name", "lineage", "control", "variant", "status"]
-        echo_table(columns, ([row[column] or "-" for column in columns] for row in rows))
+        echo_table(columns, ([row[column] for column in columns] for row in rows))
     else:
         click.echo("No agent has called `task.prompt` yet.")
 

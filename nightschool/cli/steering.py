@@ -62,7 +62,7 @@ def status(name: str | None, project: str | None, as_json: bool) -> None:
         for row in rows:
             _echo_details(row)
     elif rows:
-        echo_table(list(rows[0]), (["-" if cell is None else cell for cell in row.values()] for row in rows))
+        echo_table(list(rows[0]), (list(row.values()) for row in rows))
     else:
         click.echo("No agent has transitions yet. Record some in mode shadow, and call `task.order`.")
 

@@ -8,12 +8,10 @@ import click
 from nightschool.cli import options
 from nightschool.cli.output import echo_json, echo_table
 from nightschool.cli.store import opened_store
-from nightschool.deployments.store import opened
 from nightschool.formats.advice import Key
 from nightschool.formats.state import DIMENSIONS, STATE_DIM
 from nightschool.formats.text import printable
 from nightschool.formats.world_models import BACKEND, BASELINE, FLEET, TABULAR, fleet_key
-from nightschool.home import Home
 from nightschool.models import advice, settings, world_models
 from nightschool.models.advice import Decision
 from nightschool.models.store import Store
@@ -56,8 +54,8 @@ def status(project: str | None, as_json: bool) -> None:
 @options.as_json
 def inspect(name: str, project: str | None, as_json: bool) -> None:
     """Show an agent's goal, what each action does, and the evidence for its model."""
-    details = describe(Home.from_environment(), project, name)
-    (echo_json if as_json else echo_details)(details)
+    details = _details(project, name)
+    (echo_json if as_json else _echo_details)(details)
 
 
 @wm_command.command()
@@ -143,8 +141,8 @@ def export(name: str, folder: Path | None, project: str | None) -> None:
             click.echo(f"Wrote {printable(path)}")
 
 
-def describe(home: Home, project: str | None, name: str) -> dict[str, Any]:
-    with opened(home) as store:
+def _details(project: str | None, name: str) -> dict[str, Any]:
+    with opened_store() as store:
         agent = world_models.one_agent(store, project, name)
         model = advice.served(store, agent.key).body
         goal = model["goal"] if model else agent.goal(settings.load(store).world_model)
@@ -162,7 +160,7 @@ def describe(home: Home, project: str | None, name: str) -> dict[str, Any]:
     return summary | {"dimensions": dimensions, "goal": goal, "evidence": agent.evidence, "by_action": actions}
 
 
-def echo_details(details: dict[str, Any]) -> None:
+def _echo_details(details: dict[str, Any]) -> None:
     served = f"version {details['version']} ({details['model']})" if details["version"] else "no model yet"
     click.echo(
         f"{printable(details['agent_id'])} in project {printable(details['project'])}: {details['stage']}, "
