@@ -24,7 +24,7 @@ FORMAT = 1
 _MANIFEST = "manifest.json"
 _MAX_MANIFEST = 1 << 20
 # A store in which only these have rows has been started, but holds nothing that a restore would lose.
-_NOT_DATA = ("settings", "ledger_marks", "last_runs")
+_NOT_DATA = ("settings", "ledger_marks", "last_runs", "schedule_marks", "step_marks")
 _PORTABLE = "SET LOCAL datestyle = ISO; SET LOCAL intervalstyle = postgres; SET LOCAL extra_float_digits = 3"
 
 Progress = Callable[[str], None]  # It is told each table as work on it begins.

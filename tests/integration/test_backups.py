@@ -1,5 +1,7 @@
 import json
 import stat
+from datetime import UTC, datetime
+from uuid import uuid4
 from zipfile import ZipFile
 
 import pytest
@@ -7,7 +9,7 @@ import pytest
 from nightschool import Recorder
 from nightschool.exceptions import NightschoolError
 from nightschool.home import Home
-from nightschool.models import budget_rollups, logins
+from nightschool.models import budget_rollups, logins, work_pools
 from nightschool.models.advice import Decision
 from nightschool.models.store import connect
 from tests import busy_store
@@ -51,6 +53,14 @@ def test_the_embedded_store_moves_to_an_outside_one_with_what_waits_in_the_spool
     invoke("restore", backup)
     assert [row["action"] for row in json.loads(exports())["transitions"]] == ["before", "after"]
     assert Home.from_environment().outside_url
+
+
+def test_a_report_and_a_scheduled_run_leave_a_new_store_empty_enough_to_restore_into(store, tmp_path):
+    invoke("backup", backup := tmp_path / "monday.zip")
+    invoke("report", "--json")
+    work_pools.claim_schedule(store, "catch-up", uuid4(), datetime.now(UTC))
+    assert count(store, "step_marks") == count(store, "schedule_marks") == 1
+    assert "Restored" in invoke("restore", backup)
 
 
 def test_nothing_is_lost_to_a_mistake_or_a_damaged_file(store, tmp_path):
