@@ -8,6 +8,7 @@ from typing import LiteralString, NamedTuple
 
 from psycopg.sql import SQL
 
+from nightschool.formats.methods import GLOBAL
 from nightschool.models import anonymising, catalog
 from nightschool.models.anonymising import FORGOTTEN
 from nightschool.models.store import Store
@@ -135,6 +136,8 @@ def delete_rows(store: Store, subject: Subject) -> dict[str, int]:
         deleted["turns"] = store.execute(
             "DELETE FROM nightschool.turns WHERE project = %(project)s AND id IN (SELECT turn FROM gone_turns)", given
         ).rowcount
+    # These hold the report's figures and charts over all projects.
+    store.execute("DELETE FROM nightschool.step_marks WHERE project = %s", (GLOBAL,))
     return deleted
 
 

@@ -213,3 +213,11 @@ def test_in_a_browser_the_page_loads_nothing_fits_a_phone_and_keeps_names_as_tex
     assert shown == [item["commands"]["Undo"] for item in items("changes")]
     model_error = ElementTree.fromstring(b64decode(pictures[2][1].partition(",")[2]))
     assert any(text.startswith("-it's <img src=x> **$a$**") for text in model_error.itertext())
+
+
+def test_a_forgotten_project_leaves_nothing_in_the_figures_that_the_report_remembers(store):
+    for success in (False, True):  # A new project of the same name reaches the same tallies.
+        with Recorder("bot", project="shop") as rec, rec.task("t") as task:
+            task.finish(success=success)
+        assert summary()["success"]["latest"] == success
+        invoke("forget", "project", "shop", "--yes")
