@@ -8,6 +8,8 @@ from nightschool.learning.routing_evaluation import wilson
 from nightschool.models import advice, routing
 from nightschool.models.store import Store
 
+_RETRIES_APART = "The shares are those of first attempts; retries have odds of their own."
+
 
 @dataclass(frozen=True)
 class Line:
@@ -48,7 +50,8 @@ def overview(store: Store, project: str) -> Overview:
         version, held, found = routing.served_evidence(store, project)
     evidence = found or {"types": {}, "agents": [], "changed": []}
     pins, paused = routing.pins(store, project), routing.paused_agents(store, project)
-    lines, exploration, notes = [], {}, []
+    lines, exploration = [], {}
+    notes: list[str | None] = [_RETRIES_APART] if policy and "retries" in policy else []
     for task_type, seen in evidence["types"].items():
         offered = formats.odds(policy, task_type, seen["offered"], pins, paused)
         exploration[task_type] = 1 - max(offered.values())

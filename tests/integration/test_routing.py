@@ -71,6 +71,19 @@ def test_a_task_that_has_failed_here_is_routed_by_the_tables_for_retries(store):
     assert picks == ["small", "large", "small"]
 
 
+def test_show_says_when_retries_have_other_odds_than_its_shares(rec, store, tmp_path):
+    for success in (False, True):
+        with rec.task("retried") as task:
+            task.route(RATES)
+            task.finish(success=success)
+    assert "retries have odds of their own" not in invoke("routing", "show")
+    (tmp_path / "costs.toml").write_text("[routing]\ncost_weight = 1.0")
+    invoke("config", "apply", tmp_path / "costs.toml")
+    assert rec.flush()
+    assert update(store, "default")
+    assert "retries have odds of their own" in invoke("routing", "show")
+
+
 def test_the_routed_agent_owns_the_attempt_and_its_odds_are_logged(store):
     with Recorder("dispatcher").task("t") as task:
         chosen = task.route(["b", "a", "a"])
