@@ -8,12 +8,11 @@ import sys
 import tempfile
 from collections import Counter
 from contextlib import suppress
-from importlib.metadata import entry_points
 from pathlib import Path
 from uuid import UUID
 
 from nightschool.formats.text import free_text
-from nightschool.formats.world_models import LEARNERS
+from nightschool.formats.world_models import LEARNERS, installed_learners
 from nightschool.learning import plugins
 from nightschool.learning.dynamics import Experience
 from nightschool.learning.world_models import Declined
@@ -28,7 +27,7 @@ _timeouts: Counter[tuple[str, UUID | None]] = Counter()
 
 def run(name: str, train: Experience, seconds: float, flow_run: UUID | None) -> object:
     """Return what the learner made of the transitions, as plain JSON, or raise Declined."""
-    installed = {point.name.lower(): point for point in entry_points(group=LEARNERS)}
+    installed = installed_learners()
     if name not in installed:
         raise Declined(f"no such learner is installed where the flows run (entry point group {LEARNERS})")
     if flow_run and _timeouts[name, flow_run] >= _PATIENCE:
@@ -36,7 +35,7 @@ def run(name: str, train: Experience, seconds: float, flow_run: UUID | None) -> 
     with tempfile.TemporaryDirectory(prefix="nightschool-learner-") as temporary:
         folder = Path(temporary)
         (folder / "arguments").write_text(json.dumps(plugins.arguments(train)))
-        code = _wait_for(["-m", "nightschool.tasks.learner_process", installed[name].value, temporary], seconds)
+        code = _wait_for(["-m", "nightschool.tasks.learner_process", installed[name], temporary], seconds)
         if code is None:
             imported = (folder / "imported").exists()
             _timeouts[name, flow_run] += 1 if imported else _PATIENCE

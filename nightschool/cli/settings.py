@@ -9,6 +9,7 @@ from nightschool.cli import options
 from nightschool.cli.output import echo_json
 from nightschool.cli.store import opened_store
 from nightschool.formats.text import printable
+from nightschool.formats.world_models import note_on_backend
 from nightschool.models import settings
 
 
@@ -35,10 +36,13 @@ def show(as_json: bool) -> None:
 def apply(file: Path) -> None:
     """Replace the stored settings with those of FILE."""
     with opened_store() as store:
-        changes = settings.apply(store, file)
+        changes, rules = settings.apply(store, file), settings.load(store).world_model
     echo_changes(changes)
     if not changes:
         click.echo("No setting changed.")
+    for backend in dict.fromkeys([rules.backend, *(agent.backend for agent in rules.agents.values())]):
+        if backend and (note := note_on_backend(backend)):
+            click.echo(f"warning: {note}", err=True)
 
 
 def echo_changes(changes: list[str]) -> None:

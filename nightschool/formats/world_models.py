@@ -89,6 +89,23 @@ def checked_backend(name: object) -> str:
     return TABULAR if lowered == "awm" else lowered
 
 
+def installed_learners() -> dict[str, str]:
+    """Each learner's MODULE:FUNCTION, by its name as it is stored."""
+    from importlib.metadata import entry_points  # It is slow to import, and most agents name no learner.
+
+    return {point.name.lower(): point.value for point in entry_points(group=LEARNERS)}
+
+
+def note_on_backend(name: str) -> str | None:
+    """Says so if the name may be misspelt. That is no error, since a learner is needed only where the flows run."""
+    if name in BUILT_IN or name in installed_learners():
+        return None
+    return (
+        f"the backend {name!r} is not {', '.join(BUILT_IN)} or a learner installed here. "
+        f"Check its spelling: unless the flows have such a learner, {BACKEND} serves"
+    )
+
+
 def confidence(calls: int, recalled: bool) -> float:
     """How far a success rate moves a tool from UNTRIED. One seen only in other states counts half."""
     return calls / (calls + 1) * (1.0 if recalled else 0.5)

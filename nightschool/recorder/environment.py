@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Literal, cast, get_args
 
 from nightschool.formats.state import checked_goal
-from nightschool.formats.world_models import BACKEND, BUILT_IN, LEARNERS, checked_backend
+from nightschool.formats.world_models import checked_backend, note_on_backend
 from nightschool.recorder.containment import warn_once
 
 Mode = Literal["off", "learn", "shadow", "steer"]
@@ -35,24 +35,18 @@ def resolve_backend(argument: str | None) -> str | None:
             chosen = checked_backend(given)
         except ValueError as error:
             warn_once(f"the backend in the environment is ignored: {error}")
-    if chosen and chosen not in BUILT_IN and not _is_installed(chosen):
-        # Not an error, since a learner is needed only where the flows run.
-        warn_once(
-            f"the backend {chosen!r} is not {', '.join(BUILT_IN)} or a learner installed here. "
-            f"Check its spelling: unless the flows have such a learner, {BACKEND} serves"
-        )
+    if chosen and (note := note_on_backend(chosen)) and not _is_module(chosen):
+        warn_once(note)
     return chosen
 
 
-def _is_installed(backend: str) -> bool:
-    """As a learner or, where awdk's variable names it, as a module."""
-    from importlib.metadata import entry_points
+def _is_module(backend: str) -> bool:
+    """Whether awdk's variable names it, and it can be imported."""
     from importlib.util import find_spec
 
     module = variable("AITHER_AGENT_WM_BACKEND")
-    if module.lower() == backend and ((package := module.partition(".")[0]) in sys.modules or find_spec(package)):
-        return True
-    return any(point.name.lower() == backend for point in entry_points(group=LEARNERS))
+    package = module.partition(".")[0]
+    return module.lower() == backend and bool(package in sys.modules or find_spec(package))
 
 
 def process_goal(extras: Sequence[str] = ()) -> dict[str, float]:

@@ -1,7 +1,10 @@
 import json
+import re
 
 import pytest
+from click.testing import CliRunner
 
+from nightschool.cli.root import root
 from nightschool.exceptions import NightschoolError
 from nightschool.models import settings
 from tests.harness import invoke
@@ -25,6 +28,15 @@ def test_apply_says_what_changed_and_show_prints_a_file_that_changes_nothing(app
         """Changed world_model.agents."team/bot".goal.latency: 'unset' -> -1.0""",
     ]
     assert apply(invoke("config", "show")) == "No setting changed.\n"
+
+
+def test_apply_warns_of_a_backend_that_may_be_misspelt(tmp_path):
+    (file := tmp_path / "nightschool.toml").write_text(
+        '[world_model]\nbackend = "tabluar"\nagents = {a.backend = "Fleet", b.backend = "flet", c = {}}'
+    )
+    result = CliRunner().invoke(root, ["config", "apply", str(file)])
+    assert result.exit_code == 0
+    assert re.findall(r"warning: the backend '(\w+)'", result.stderr) == ["tabluar", "flet"]
 
 
 def test_with_no_file_the_stored_settings_stay_under_awdks_variables(apply, store, monkeypatch):
