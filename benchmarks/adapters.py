@@ -6,6 +6,7 @@ import statistics
 import time
 import uuid
 from collections.abc import Iterator, Sequence
+from operator import sub
 from types import SimpleNamespace
 
 from benchmarks import scripted
@@ -15,7 +16,7 @@ from nightschool.home import Home
 
 CALLS = 1_000
 PARALLEL = 30
-TURNS = 40
+TURNS = 150
 
 
 def echo(text: str) -> str:
@@ -43,21 +44,22 @@ def adapter_overhead(home: Home) -> Iterator[Figure]:
 def adapter_runs(home: Home) -> Iterator[Figure]:
     """An adapter in a whole run of its real framework.
 
-    CPU time on the agent's thread for one more call of a tool that does nothing, with a scripted model. These are
-    differences of larger times, so they vary from run to run. They include the framework's dispatch: Pydantic AI copies
-    the run's context for each capability at every stage of a call, whether or not the capability uses that stage.
+    CPU time on the agent's thread for one more call of a tool that does nothing, with a scripted model: the median
+    difference over 150 alternating turns. It includes the framework's dispatch. Pydantic AI copies the run's context
+    for each capability at every stage of a call, whether or not the capability uses that stage.
     """
     with Recorder("benchmark") as rec:
         for name in _HOOKS:
             framework = scripted.load(name)
             adapters = None, framework.idle_adapter(), framework.Adapter(rec, enforce_budget=False)
             plain, idle, adapted = asyncio.run(_one_more_call(framework, adapters))
-            detail = f"{plain:.0f} µs without; a hook that does nothing adds {idle - plain:.0f} µs"
-            yield Figure(f"{name}: µs added to a tool call in a whole run", max(adapted - plain, 0), detail, at_most=50)
+            by_hook, by_adapter = (statistics.median(map(sub, times, plain)) for times in (idle, adapted))
+            detail = f"{statistics.median(plain):.0f} µs without; a hook that does nothing adds {by_hook:.0f} µs"
+            yield Figure(f"{name}: µs added to a tool call in a whole run", by_adapter, detail, at_most=50)
 
 
-async def _one_more_call(framework: type[scripted.Scripted], adapters: Sequence[object]) -> list[float]:
-    """For each adapter, the CPU time that one more parallel call costs the agent's thread, from its best turns."""
+async def _one_more_call(framework: type[scripted.Scripted], adapters: Sequence[object]) -> list[list[float]]:
+    """For each adapter, the CPU time that one more parallel call costs the agent's thread, in each turn."""
 
     async def microseconds(adapter: object, calls: int) -> float:
         agent = framework(adapter, [[("aecho", {"text": "x"})] * calls, "done"], [aecho])
@@ -68,10 +70,11 @@ async def _one_more_call(framework: type[scripted.Scripted], adapters: Sequence[
         gc.enable()
         return took * 1e6
 
-    cases = [(adapter, calls) for adapter in adapters for calls in (1 + PARALLEL, 1)]
-    turns = [[await microseconds(*case) for case in cases] for _ in range(TURNS)]
-    best = [statistics.mean(sorted(times)[:5]) for times in zip(*turns, strict=True)]
-    return [(many - one) / PARALLEL for many, one in zip(best[::2], best[1::2], strict=True)]
+    async def one_more(adapter: object) -> float:
+        return (await microseconds(adapter, 1 + PARALLEL) - await microseconds(adapter, 1)) / PARALLEL
+
+    turns = [[await one_more(adapter) for adapter in adapters] for _ in range(TURNS)]
+    return list(map(list, zip(*turns, strict=True)))
 
 
 async def _each(call) -> float:
