@@ -47,4 +47,15 @@ SECTIONS: dict[str, dict[str, Benchmark]] = {
 BENCHMARKS = {name: benchmark for section in SECTIONS.values() for name, benchmark in section.items()}
 
 # The README's table: its name for a figure, the benchmark, and the figure's own name.
-HEADLINES: tuple[tuple[str, str, str], ...] = ()
+HEADLINES = (
+    ("Simulated fleet: failures with the cycle, over without", "gain", "failures: cycle on, over off"),
+    ("The same for cost per solved task", "gain", "cost per solved task: cycle on, over off"),
+    ("Failures where nothing can be learned", "gain-null", "failures: cycle on, over off"),
+    ("Recording a tool call, times faster than awdk", "record", "record, times faster"),
+    ("Error in predicting a call, over awdk's", "accuracy", "agentdojo: squared error, as a share of awdk's"),
+    ("Errors wrongly grouped, over Drain3's", "grouping", "Loghub: mean wrongly grouped, as a share of Drain3's"),
+    ("Identical prompts promoted in simulation, %", "prompt-decisions", "identical arms at 50%, % promoted"),
+    ("Routing regret, over Thompson sampling's", "routing-regret", "swe-bench: regret, over Thompson per type"),
+    ("Right method first after feedback, %", "retrieval", "% right after tasks that name what they used"),
+    ("First cycle over 10M simulated events, s", "cycle", "10M events, 50 projects, first cycle: s"),
+)

@@ -53,8 +53,9 @@ def _benchmark(name: str, result: Result | None) -> Iterator[str]:
 
 def _headlines(results: dict[str, Result]) -> Iterator[Sequence[str]]:
     for title, name, measure in HEADLINES:
-        [figure] = [figure for figure in results[name].figures if figure.name == measure]
-        yield f"[{title}](docs/benchmarks.md#{name})", figure.result, figure.verdict, figure.detail
+        if name in results:
+            [figure] = [figure for figure in results[name].figures if figure.name == measure]
+            yield f"[{title}](docs/benchmarks.md#{name})", figure.result, figure.verdict, figure.detail
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -3,9 +3,10 @@
 from uuid import UUID
 
 from nightschool.flows.artifact import Artifact, image, literal
+from nightschool.formats.commands import command
 from nightschool.models import health, report_days
 from nightschool.models.store import connect
-from nightschool.report.items import AT_FIRST_SIGHT, Group, Item, command
+from nightschool.report.items import AT_FIRST_SIGHT, Group, Item
 from nightschool.report.summary import Summary, summarise
 from nightschool.tasks.retrying import store_task
 

@@ -68,7 +68,7 @@ HOLDS: LiteralString = f"""
 # What has changed since a time
 
 CHANGED_PROMPTS: LiteralString = f"""{_PROMPT_TRIALS}
-    WHERE state IN ('promoted', 'harmful', 'running', 'invalid', 'no_difference')
+    WHERE state IN ('promoted', 'harmful', 'running', 'rolled_back', 'invalid', 'no_difference')
       AND coalesce(ended_at, started_at) >= %(since)s
     ORDER BY array_position('{{promoted,harmful,running}}', state), id DESC"""
 

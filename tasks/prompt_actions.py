@@ -6,6 +6,7 @@ from typing import Concatenate, ParamSpec
 
 from nightschool.exceptions import NightschoolError
 from nightschool.formats.advice import Key
+from nightschool.formats.commands import command
 from nightschool.formats.prompts import MAX_LENGTH, STAND_IN
 from nightschool.formats.text import identifier
 from nightschool.learning.prompt_syntax import template_mismatch
@@ -126,7 +127,7 @@ def rollback(store: Store, lineage: Lineage, decision: Decision) -> str:
     prompt_trials.move(store, undone[0], "rolled_back", "a person rolled it back")
     return (
         f"rolled back from version {undone[0].variant} to version {earlier}; "
-        "no cycle tries that change again until `nightschool prompts release`"
+        f"no cycle tries that change again until `{_releasing(lineage)}`"
     )
 
 
@@ -143,7 +144,7 @@ def pin(store: Store, lineage: Lineage, decision: Decision, version: int | None 
         if trial.variant == chosen.version:
             prompt_trials.move(store, trial, "cancelled", "a person pinned it")
     _serve(store, lineage, chosen.version, pinned=True)
-    return f"version {chosen.version} is pinned until `nightschool prompts release`"
+    return f"version {chosen.version} is pinned until `{_releasing(lineage)}`"
 
 
 def _serve(store: Store, lineage: Lineage, version: int, *, pinned: bool) -> None:
@@ -164,3 +165,8 @@ def release(store: Store, lineage: Lineage, decision: Decision) -> str:
     for trial in undone:
         prompt_trials.move(store, trial, "released", "a person rolled it back, and later released it")
     return f"released for testing again: {', '.join(sorted({trial.source for trial in undone}))}"
+
+
+def _releasing(lineage: Lineage) -> str:
+    older = None if lineage.is_current else lineage.number
+    return command("prompts release", lineage.name, project=lineage.project, lineage=older)

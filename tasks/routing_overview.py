@@ -89,7 +89,7 @@ def cells(view: Overview, quote: Callable[[str], str]) -> list[list[str]]:
             quote(line.agent),
             f"{line.attempts:,.0f}",
             "-" if line.win_rate is None else f"{line.win_rate:.0%} ({line.low:.0%} to {line.high:.0%})",
-            "-" if line.cost is None else f"${line.cost:.4f}",
+            f"${line.cost:.4f}" if line.cost else "-",
             "-" if line.fraction is None else f"{line.fraction:+.2f}",
             f"{line.probability:.1%}",
             f"{view.exploration[line.task_type]:.1%}",

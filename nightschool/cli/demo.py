@@ -15,6 +15,7 @@ from nightschool.simulation.agent import OFF, ON, Arm, Work
 from nightschool.simulation.fleet import TICKETS_A_DAY, Run, simulate
 from nightschool.simulation.lessons import lessons
 from nightschool.simulation.scores import score
+from nightschool.simulation.world import AGENTS
 
 _SEED = 1
 
@@ -27,8 +28,9 @@ def demo_command(days: int, keep: Path | None) -> None:
     if keep and keep.exists() and any(keep.iterdir()):
         raise NightschoolError(f"{keep} is not empty; give --keep a new folder")
     click.echo(
-        f"A simulation: four agents resolve the same {TICKETS_A_DAY} tickets a day for {days} days, through outages, "
-        "drift and late feedback.\nThe recorder, Postgres and the Prefect flows are real.\n"
+        f"A simulation: four agents ({', '.join(AGENTS)}) resolve {TICKETS_A_DAY} tickets a day for {days} days.\n"
+        "They meet outages, drift and late feedback, first with the nightly learning cycle off and then with it on.\n"
+        "The recorder, Postgres and the Prefect flows are real.\n"
     )
     with tempfile.TemporaryDirectory(prefix="nightschool-demo-") as folder:
         home = Home((keep or Path(folder, "on")).resolve())
@@ -52,6 +54,8 @@ def demo_command(days: int, keep: Path | None) -> None:
     click.echo("\nThis is one short run, so expect noise. docs/benchmarks.md has 30 days, with intervals.")
     if keep:
         click.echo(f"Look around with: NIGHTSCHOOL_HOME={shlex.quote(str(home.root))} nightschool report")
+    else:
+        click.echo("With --keep FOLDER you can see this fleet's report. To start your own: nightschool up --detach")
 
 
 def _live(home: Home, arm: Arm, days: int) -> list[Work]:

@@ -5,6 +5,7 @@ import click
 from nightschool.cli import options
 from nightschool.cli.store import opened_store
 from nightschool.exceptions import NightschoolError
+from nightschool.formats.commands import command
 from nightschool.models import freezes
 from nightschool.models.advice import Decision
 
@@ -18,7 +19,7 @@ def freeze_command(project: str, by: str, reason: str) -> None:
     with opened_store(project) as store:
         is_new = freezes.freeze(store, project, Decision(by, reason))
     said = "is frozen, and its agents get defaults within 10 s" if is_new else "was frozen already"
-    click.echo(f"Project {project!r} {said}. `nightschool unfreeze` ends that.")
+    click.echo(f"Project {project!r} {said}. `{command('unfreeze', project)}` ends that.")
 
 
 @click.command("unfreeze")

@@ -9,6 +9,7 @@ from nightschool.cli import options
 from nightschool.cli.output import echo_json, echo_table
 from nightschool.cli.store import opened_store
 from nightschool.exceptions import NightschoolError
+from nightschool.formats.commands import command
 from nightschool.formats.routing import keys
 from nightschool.formats.text import printable
 from nightschool.models import advice, routing
@@ -81,7 +82,7 @@ def pin(agent: str, task_type: str | None, project: str, by: str, reason: str) -
     """Send tasks to AGENT until `routing release`."""
     with opened_store() as store:
         routing.pin(store, project, agent, task_type, Decision(by, reason))
-    click.echo(f"Pinned to {printable(agent)}. This holds until `nightschool routing release`.")
+    click.echo(f"Pinned to {printable(agent)}. This holds until `{command('routing release', project=project)}`.")
 
 
 @routing_command.command()
@@ -92,7 +93,7 @@ def rollback(project: str, by: str, reason: str) -> None:
     """Serve the previous policy until `routing release`."""
     with opened_store() as store:
         moved = advice.roll_back(store, keys(project).policy, Decision(by, reason))
-    click.echo(f"Rolled back {moved}. This holds until `nightschool routing release`.")
+    click.echo(f"Rolled back {moved}. This holds until `{command('routing release', project=project)}`.")
 
 
 @routing_command.command()

@@ -9,6 +9,7 @@ from nightschool.cli import options
 from nightschool.cli.output import echo_json, echo_table
 from nightschool.cli.store import opened_store
 from nightschool.formats.advice import Key
+from nightschool.formats.commands import command
 from nightschool.formats.state import DIMENSIONS, STATE_DIM
 from nightschool.formats.text import printable
 from nightschool.formats.world_models import BACKEND, BASELINE, FLEET, TABULAR, fleet_key
@@ -90,7 +91,8 @@ def rollback(name: str, project: str, fleet: bool, by: str, reason: str) -> None
     """Serve the agent's previous model, and hold it until `wm release`."""
     with opened_store() as store:
         moved = advice.roll_back(store, key := _key(store, project, name, fleet), Decision(by, reason))
-    click.echo(f"{printable(key.name)}: rolled back {moved}. This holds until `nightschool wm release`.")
+    release = command("wm release --fleet" if fleet else "wm release", name, project=project)
+    click.echo(f"{printable(key.name)}: rolled back {moved}. This holds until `{release}`.")
 
 
 @wm_command.command()

@@ -27,7 +27,8 @@ def arm(counts: Mapping[str, Any], metric: str | None) -> str:
 
 
 def uncounted(evidence: Mapping[str, Any]) -> str:
-    return f"{evidence['young']:,} too young, {evidence['mixed']:,} mixed, {evidence['fallback']:,} fallback"
+    young = f"{evidence['young']:,} waiting for late feedback (see outcome_window_hours)"
+    return f"{young}, {evidence['mixed']:,} mixed, {evidence['fallback']:,} fallback"
 
 
 def diff(old: str, new: str, old_version: int, new_version: int) -> list[str]:

@@ -5,13 +5,19 @@ from datetime import timedelta
 from typing import Any
 
 from nightschool.formats import prompt_results
+from nightschool.formats.commands import command
 from nightschool.formats.world_models import FLEET
 from nightschool.models import report_lists as lists
 from nightschool.models.report_lists import Reader
-from nightschool.report.items import AT_FIRST_SIGHT, LISTED, Group, Item, clipped, command, counted
+from nightschool.report.items import AT_FIRST_SIGHT, LISTED, Group, Item, clipped, counted
 from nightschool.report.progress import usd
 
-_PROMPT_TITLES = {"promoted": "Prompt promoted", "running": "Prompt test started", "harmful": "Harmful prompt stopped"}
+_PROMPT_TITLES = {
+    "promoted": "Prompt promoted",
+    "running": "Prompt test started",
+    "harmful": "Harmful prompt stopped",
+    "rolled_back": "Prompt rolled back",
+}
 _STEERING_TITLES = {
     "approved": "Steering rolled out",
     "running": "Steering trial started",
@@ -66,7 +72,7 @@ def _policy(row: Any) -> Item:
     for seen in row.evidence["types"].values():
         tried.update({name: figures[0] for name, figures in seen["agents"].items()})
     most_tried = [
-        f"{clipped(name, 40)} solves {success:.0%}" + (f" at {usd(cost)}" if cost else "")
+        f"{clipped(name, 40)} solves {success:.0%} of about {tried[name]:,.0f}" + (f" at {usd(cost)}" if cost else "")
         for name, success, cost in sorted(row.evidence["agents"], key=lambda one: -tried[one[0]])[:AT_FIRST_SIGHT]
     ]
     evidence = f"Version {row.version} compares {counted(len(tried), 'agent')}, from recent attempts."

@@ -1,7 +1,5 @@
-"""The entries of the report's two lists, and the commands that they offer."""
+"""The entries of the report's two lists."""
 
-import re
-import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -47,24 +45,3 @@ def clipped(text: str, length: int = _QUOTE_LENGTH) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def command(words: str, *arguments: object, **options: object) -> str:
-    """A line for bash or zsh that passes every argument exactly, whatever it holds. An option of None is left out."""
-    given = [str(argument) for argument in arguments]
-    flags = [part for name, value in options.items() if value is not None for part in (f"--{name}", str(value))]
-    parts = [*flags, "--", *given] if any(one.startswith("-") for one in given) else [*given, *flags]
-    return " ".join(["nightschool", words, *map(_quoted, parts)])
-
-
-def _quoted(word: str) -> str:
-    # A page would fold a newline or a run of spaces, and hide a control character, so those are spelt as bytes.
-    if word.isprintable() and "  " not in word:
-        return f"'{word}'" if word.startswith("=") and shlex.quote(word) == word else shlex.quote(word)
-    return f"$'{re.sub(r'(?<= ) |[^ ]', _spelt, word)}'"
-
-
-def _spelt(found: re.Match[str]) -> str:
-    letter = found[0]
-    is_safe = letter.isprintable() and letter not in " '\\!"
-    return letter if is_safe else "".join(f"\\x{byte:02x}" for byte in letter.encode())

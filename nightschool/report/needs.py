@@ -7,11 +7,12 @@ from typing import Any
 
 from nightschool.formats import prompt_results
 from nightschool.formats.budgets import dollars, plain
+from nightschool.formats.commands import command
 from nightschool.models import names
 from nightschool.models import report_lists as lists
 from nightschool.models.report_lists import Reader
 from nightschool.report.changes import advice_command, method_record
-from nightschool.report.items import LISTED, Group, Item, clipped, command, counted
+from nightschool.report.items import LISTED, Group, Item, clipped, counted
 
 # A failed form has told the person who filled it in. A cycle does the work of all the others here.
 _FLOWS = (

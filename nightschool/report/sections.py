@@ -7,6 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 from nightschool.formats import prompt_results
+from nightschool.formats.commands import command
 from nightschool.formats.methods import GLOBAL
 from nightschool.models import budget_reports
 from nightschool.models import report_lists as lists
@@ -14,7 +15,7 @@ from nightschool.models.budget_rollups import roll_up
 from nightschool.models.report_lists import Reader
 from nightschool.models.store import Store
 from nightschool.report import charts
-from nightschool.report.items import clipped, command, counted
+from nightschool.report.items import clipped, counted
 from nightschool.report.progress import usd
 from nightschool.report.summary import Summary
 from nightschool.tasks import routing_overview

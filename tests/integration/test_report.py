@@ -88,7 +88,7 @@ def test_every_command_deals_with_its_item_or_undoes_its_change(store, tmp_path)
     assert served(store) == {"world_model": [1, 1], "routing": [1], "prompts": [2, 1]}
     for item in changed:
         paste(item["commands"]["Undo"])
-    assert titles("changes") == []
+    assert titles("changes") == ["Prompt rolled back"]
     assert served(store) == {"world_model": [None, None], "routing": [None], "prompts": [1, 1]}
     assert json.loads(invoke("methods", "list", "--project", "other", "--json")) == []
 

@@ -9,9 +9,9 @@ from math import sqrt
 
 import pytest
 
+from nightschool.formats.commands import command
 from nightschool.models.report_days import Day
 from nightschool.report import charts
-from nightschool.report.items import command
 from nightschool.report.progress import cost_trend, figures, success_trend, verdict
 
 
