@@ -33,6 +33,10 @@ def gain(home: Home) -> Iterator[Figure]:
 
     A row "without" a capability divides that arm by the full cycle, so a value above 1 is what the capability earned.
     An interval that holds 1 means that nothing was shown. The capabilities overlap, so their shares do not add up.
+
+    Read failures and cost together. Routing settles, partly by chance, on a cheap agent that fails more or a dear one
+    that fails less. So an arm can look cheaper and worse for that reason alone, and cost varies from run to run by
+    more than four seeds can show.
     """
     learning = [_runs((ON, *ABLATIONS), half) for half in _HALVES]
     done = _simulated(home, [*learning, _runs([SUCCESS_ONLY]), _runs([OFF, FIXED])])

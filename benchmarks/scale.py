@@ -141,7 +141,8 @@ def cycle(home: Home) -> Iterator[Figure]:
 
     Real flow runs, timed from start to end. One worker, one shard, the Prefect server and Postgres with its default
     settings share the machine, and the embedder is the default one. Checks show that every agent was refitted, every
-    failure mined, all spend rolled up, and policies and indexes published.
+    failure mined, all spend rolled up, and policies and indexes published. One more, that a prompt
+    test began, rests on a draw that starts none in about one cycle of 200.
 
     Agents are log-normal in size, in 50 projects whose sizes fall as 1/rank; one project learns as a fleet. The events
     span 35 days: 57% are tool calls, 2 to 10 an attempt; each attempt has a turn, an outcome and a charge; 4.5% are
