@@ -43,10 +43,14 @@ def test_a_click_on_refit_publishes_models_that_another_process_advises_from(ser
     page.get_by_role("link", name="Deployments").first.click()
     page.get_by_placeholder("Search deployments").fill("refit")
     page.get_by_role("link", name="refit", exact=True).first.click()
-    page.get_by_role("button", name="Run", exact=True).click()
-    with page.expect_response("**/create_flow_run") as created:
-        page.get_by_role("menuitem", name="Quick run").click()
-    run = created.value.json()["id"]
+
+    def quick_run():
+        page.get_by_role("button", name="Run", exact=True).click()
+        with page.expect_response("**/create_flow_run") as created:
+            page.get_by_role("menuitem", name="Quick run").click()
+        return created.value.status != 503 and created.value  # SQLite was busy, and the UI does not retry.
+
+    run = eventually(quick_run).json()["id"]
     state, artifact = service.finished(run)
     assert state == "COMPLETED"
     assert "| `tau-bench-airline` in `click` | first model; trained, with 1,164 transitions |" in artifact
